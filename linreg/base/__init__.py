@@ -1,0 +1,1 @@
+"""What every layer shares: errors, limits, settings, threads, kernels and stored forms."""

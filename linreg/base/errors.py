@@ -1,0 +1,38 @@
+"""The errors that users are meant to read, and the wording they share."""
+
+import re
+from collections.abc import Iterable
+
+_PASSWORD = re.compile(r"(?<=://)(?:[^\s/@:]*:(?!\d+/)[^\s]*|[^\s/@]+)@")
+_SECRET_PARAMETER = re.compile(
+    r"(?i)([?&][\w-]*(?:token|secret|password|pwd|sig|signature|key|credential)=)[^&\s]+"
+)
+
+
+class InputError(ValueError):
+    """The data or the settings are at fault, so trying again cannot help."""
+
+
+class ServiceError(RuntimeError):
+    """A server or store that the run needs cannot be used."""
+
+
+def redact(text: str) -> str:
+    """The text without the credentials of any URL in it."""
+    return _SECRET_PARAMETER.sub(r"\1***", _PASSWORD.sub("***@", text))
+
+
+def quoted(value: object) -> str:
+    """A user's name or value for a message: short, on one line, with no control characters."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    shown = ", ".join(quoted(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,128 @@
+"""Every option, declared once. Flags, `linreg.toml` and the flow's arguments derive from these."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from linreg.base.errors import InputError, quoted
+
+SolverName = Literal["analytic", "gd", "sgd", "minibatch", "mle"]
+Strength = Annotated[float, Meta(ge=0, le=1e300)] | Literal["auto"]
+Names = tuple[str, ...]
+
+_DAYS_PER_UNIT = {"h": 1 / 24, "d": 1.0, "w": 7.0}
+
+
+def option(text: str, value: str = "") -> Meta:
+    """An option's help text, and the placeholder for its value."""
+    return Meta(description=text, extra={"value": value})
+
+
+class Reading(Struct, frozen=True):
+    """Settles what a file leaves open."""
+
+    encoding: Annotated[str, option("Encoding of text files.", "NAME")] = "utf-8"
+    decimal: Annotated[
+        Literal["point", "comma"] | None, option("The decimal mark, where 1,234 could be either.")
+    ] = None
+    date_order: Annotated[
+        Literal["day-first", "month-first"] | None, option("How to read 03/04/2024.")
+    ] = None
+    totals: Annotated[
+        Literal["drop", "keep"] | None, option("What to do with a row that looks like totals.")
+    ] = None
+    sheet: Annotated[str | None, option("The Excel sheet to read.", "NAME")] = None
+
+
+class Roles(Struct, frozen=True):
+    """What each column is for."""
+
+    target: Annotated[str, option("The column to predict.", "COL")]
+    features: Annotated[
+        Names,
+        option(
+            "Columns and terms: log(x), x^2, a:b, month(t), weekday(t), hour(t). "
+            "Default: every usable column.",
+            "COLS",
+        ),
+    ] = ()
+    exclude: Annotated[Names, option("Columns to leave out.", "COLS")] = ()
+    categorical: Annotated[Names, option("Columns to read as levels.", "COLS")] = ()
+    numeric: Annotated[Names, option("Columns to read as numbers, not codes.", "COLS")] = ()
+    weight: Annotated[str | None, option("Row weights.", "COL")] = None
+    key: Annotated[Names, option("Columns that identify a row and fix its side.", "COLS")] = ()
+    time: Annotated[str | None, option("Orders the rows; the newest are held out.", "COL")] = None
+    intercept: Annotated[bool, option("Whether to append the bias column.")] = True
+    similar_levels: Annotated[
+        Literal["merge", "keep"] | None,
+        option("What to do with levels that differ only by case or the like."),
+    ] = None
+
+
+class Holdout(Struct, frozen=True):
+    """Which rows train and which test."""
+
+    holdout: Annotated[
+        float | str, option("A share of the rows or, with --time, a span such as 7d.", "SIZE")
+    ] = 0.2
+    window: Annotated[
+        str | None, option("Use only the newest rows, such as the last 90d.", "SPAN")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.holdout, float) and not 0 < self.holdout < 1:
+            raise InputError("--holdout must be a share between 0 and 1, or a span such as 7d")
+        for span in (self.holdout, self.window):
+            if isinstance(span, str):
+                days(span)
+
+
+class Objective(Struct, frozen=True):
+    """What every solver minimises, and what it assumes of the noise."""
+
+    l2: Annotated[Strength, option("Ridge penalty, or auto to cross-validate it.", "N|auto")] = 0.0
+    l1: Annotated[Strength, option("Lasso penalty, or auto to cross-validate it.", "N|auto")] = 0.0
+    noise: Annotated[
+        Literal["normal", "student-t"], option("The likelihood for mle; student-t is robust.")
+    ] = "normal"
+    robust_errors: Annotated[
+        bool, option("Standard errors that allow unequal noise (HC3). Costs a pass over the rows.")
+    ] = False
+
+
+class Tuning(Struct, frozen=True):
+    """How the iterative solvers move. None of it is needed for convergence."""
+
+    learning_rate: Annotated[
+        Annotated[float, Meta(gt=0)] | None, option("A fixed step size.", "ETA")
+    ] = None
+    batch_size: Annotated[
+        Annotated[int, Meta(ge=1)] | None, option("Rows per minibatch step.", "N")
+    ] = None
+    max_epochs: Annotated[
+        Annotated[int, Meta(ge=1)] | None, option("Most passes over the data.", "N")
+    ] = None
+    precondition: Annotated[
+        Literal["whiten", "standardize", "none"], option("Coordinates for gradient steps.")
+    ] = "whiten"
+    seed: Annotated[int, Meta(ge=0), option("Seeds the shuffling.", "N")] = 0
+
+
+class Replay(Struct, frozen=True):
+    """What a backtest tries."""
+
+    period: Annotated[str | None, option("How often to retrain, such as 1d or 1w.", "SPAN")] = None
+    windows: Annotated[
+        Names, option("Sliding windows to try: spans, or numbers of periods.", "SPANS")
+    ] = ()
+
+
+def days(span: str) -> float:
+    """The length of a span such as 12h, 7d or 4w."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdw])", span.strip().lower())
+    length = float(match[1]) * _DAYS_PER_UNIT[match[2]] if match else 0.0
+    if not 0 < length < math.inf:
+        raise InputError(f"{quoted(span)} is not a span of time; write one like 12h, 7d or 4w")
+    return length

@@ -1,0 +1,105 @@
+"""Pickle-free stored forms, and writes that leave either the whole file or none."""
+
+import base64
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from linreg.base.errors import InputError
+
+T = TypeVar("T")
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return [value.dtype.str, value.shape, value.tobytes()]
+    if isinstance(value, np.generic):
+        return value.item()
+    table = pa.table([value], names=[""]) if isinstance(value, pa.Array) else value
+    if not isinstance(table, pa.Table):
+        raise NotImplementedError(type(value))
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return memoryview(sink.getvalue()).cast("B")
+
+
+def _encode_readably(value: Any) -> Any:
+    if isinstance(value, pa.Array):
+        return value.to_pylist()
+    if isinstance(value, np.ndarray) and value.ndim == 1:
+        return [value.dtype.str, value.shape, value.tolist()]
+    return _encode(value)
+
+
+def _decode(kind: Any, value: Any) -> Any:
+    if kind is pa.Array and isinstance(value, list):
+        return pa.array(value, pa.string())
+    if kind is pa.Array or kind is pa.Table:
+        table = pa.ipc.open_stream(value).read_all()
+        return table if kind is pa.Table else table.column(0).combine_chunks()
+    dtype, shape, data = value
+    if isinstance(data, list):
+        return np.array(data, dtype).reshape(shape)
+    raw = base64.b64decode(data) if isinstance(data, str) else data
+    return np.frombuffer(bytearray(raw), dtype).reshape(shape)
+
+
+@cache
+def _unpacker(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(kind, dec_hook=_decode)
+
+
+def pack(value: object) -> bytes:
+    return msgspec.msgpack.encode(value, enc_hook=_encode)
+
+
+def unpack(data: bytes | memoryview, kind: type[T]) -> T:
+    value: T = _unpacker(kind).decode(data)  # type: ignore[arg-type]
+    return value
+
+
+def to_json(value: object) -> bytes:
+    """JSON in which an undefined number is null."""
+    return msgspec.json.encode(value, enc_hook=_encode_readably)
+
+
+def from_json(data: bytes | str, kind: type[T]) -> T:
+    return msgspec.json.decode(data, type=kind, dec_hook=_decode)
+
+
+def digest(*values: object) -> str:
+    return xxhash.xxh3_128_hexdigest(pack(values))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` only if the block succeeds."""
+    if path.is_char_device() or path.is_fifo():
+        yield path
+        return
+    path = path.resolve()
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: it must be a file in an existing, writable folder")
+    scratch = path.with_name(f".{secrets.token_hex(6)}.tmp")
+    try:
+        if path.exists():
+            scratch.touch(path.stat().st_mode)
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)

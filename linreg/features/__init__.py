@@ -1,0 +1,1 @@
+"""From typed columns to the numbers and level codes that a model sees."""

@@ -1,0 +1,132 @@
+"""The contract between file formats and everything above them."""
+
+import difflib
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from linreg.base import limits
+from linreg.base.arrays import Mask
+from linreg.base.errors import InputError, listed, quoted
+from linreg.base.settings import Reading
+
+UNNAMED = "Unnamed: "
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a reader needs to know. Names are matched loosely; the type hints may be ignored."""
+
+    anchors: tuple[str, ...]  # the header is the first line that holds one of these
+    options: Reading = field(default_factory=Reading)
+    wanted: frozenset[str] | None = None  # None reads every column
+    numbers: frozenset[str] = frozenset()
+    levels: frozenset[str] = frozenset()
+    head_only: bool = False
+
+    def selects(self, header: Sequence[str]) -> list[str]:
+        if self.wanted is None:
+            return list(header)
+        return matching(header, self.wanted) or list(header[:1])
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows of one source, as the format gave them."""
+
+    table: pa.Table
+    header: Sequence[str]  # every column, also those that were not read
+    origin: str
+    locate: Callable[[int], str]  # "line 32", for a row of this chunk
+    first: bool
+    last: bool
+    decimal: str | None = "point"  # None where the file does not say
+    hand_made: bool = False  # a format that people edit, so it may end in totals
+
+    def where(self, row: int) -> str:
+        return f"{self.origin}, {self.locate(row)}"
+
+    def find(self, name: str) -> pa.Array | None:
+        match = find_name(name, self.header)
+        if match is None:
+            return None
+        column = self.table.column(match)
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+    def keep(self, rows: Mask) -> "Chunk":
+        kept = np.flatnonzero(rows)
+        return replace(
+            self, table=self.table.take(kept), locate=lambda row: self.locate(int(kept[row]))
+        )
+
+
+# Parsing is deferred, so that it can run on another thread than the one that reads the bytes.
+PendingChunk = Callable[[], Chunk]
+
+
+class Source(Protocol):
+    """A re-iterable, picklable partition of a table."""
+
+    @property
+    def label(self) -> str: ...
+
+    def chunks(self, request: Request) -> Iterator[PendingChunk]: ...
+
+
+def row_locator(offset: int) -> Callable[[int], str]:
+    return lambda row: f"row {offset + row + 1}"
+
+
+@lru_cache(maxsize=4 * limits.COLUMNS)
+def loose(name: str) -> str:
+    """A column name without the differences that people do not mean."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+class Header(tuple[str, ...]):
+    """Column names with an index for look-ups."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.spellings: dict[str, list[str]] = {}
+        for name in self:
+            self.spellings.setdefault(loose(name), []).append(name)
+
+
+def find_name(name: str, header: Sequence[str]) -> str | None:
+    """The column that a name means: itself, or the only one that is spelled nearly so."""
+    indexed = header if isinstance(header, Header) else Header(header)
+    alike = indexed.spellings.get(loose(name), [])
+    if name.strip() in alike:
+        return name.strip()
+    return alike[0] if len(alike) == 1 else None
+
+
+def matching(header: Sequence[str], names: Iterable[str]) -> list[str]:
+    wanted = {loose(name) for name in names}
+    return [name for name in header if loose(name) in wanted]
+
+
+def no_such_column(name: str, header: Sequence[str], origin: str) -> InputError:
+    close = difflib.get_close_matches(name, header, n=1)
+    hint = f"did you mean {quoted(close[0])}?" if close else f"it has {listed(header, 20)}"
+    return InputError(f"{origin} has no column {quoted(name)}; {hint}")
+
+
+def clean_header(names: Iterable[str], origin: str) -> Header:
+    cleaned = [name.strip() or f"{UNNAMED}{index}" for index, name in enumerate(names)]
+    if len(cleaned) > limits.COLUMNS:
+        raise InputError(
+            f"{origin} has {len(cleaned):,} columns, past the limit of {limits.COLUMNS:,} "
+            f"from {quoted(cleaned[limits.COLUMNS])} on; save only the columns that you need"
+        )
+    if repeated := [name for name, count in Counter(cleaned).items() if count > 1]:
+        raise InputError(
+            f"{origin}: the header repeats column {listed(repeated)}; give each its own name"
+        )
+    return Header(cleaned)

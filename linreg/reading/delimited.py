@@ -1,0 +1,153 @@
+"""Reads CSV and its kin: through Arrow where a block is clean, line by line where it is not."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pacsv
+
+from linreg.base.errors import InputError
+from linreg.reading import numbers
+from linreg.reading.blocks import BLOCK_BYTES, Block, count_lines, line_blocks
+from linreg.reading.chunk import Chunk, PendingChunk, Request, matching
+from linreg.reading.layout import Layout, decode, find_layout, is_blank, records
+
+_LEVELS = pa.dictionary(pa.int32(), pa.string())
+
+
+def read(open_stream: Callable[[], Any], label: str, request: Request) -> Iterator[PendingChunk]:
+    parser = None
+    with open_stream() as stream:
+        for block in line_blocks(stream, label, request.head_only, quoted_lines=True):
+            if first := parser is None:
+                layout = find_layout(block.data, label, request)
+                parser = _Parser(open_stream, label, layout, request)
+                block = Block(block.data[layout.start :], block.offset + layout.start, block.last)
+            assert parser is not None
+            yield partial(parser.parse, block, first)
+
+
+@dataclass(frozen=True)
+class _Parser:
+    open_stream: Callable[[], Any]
+    label: str
+    layout: Layout
+    request: Request
+
+    def parse(self, block: Block, first: bool) -> Chunk:
+        table = self._parse_clean(block.data)
+        if table is None:
+            table = self._parse_untidy(block)
+
+        def locate(row: int) -> str:
+            line, _ = next(islice(self._records(block), row, None))
+            return f"line {self._lines_before(block) + line}"
+
+        header, decimal = self.layout.header, self.layout.decimal
+        return Chunk(table, header, self.label, locate, first, block.last, decimal, hand_made=True)
+
+    def _parse_clean(self, data: bytes) -> pa.Table | None:
+        has_quotes = b'"' in data
+        if has_quotes and (data.count(b'"') % 2 or f'{self.layout.separator} "'.encode() in data):
+            return None
+        header = self.layout.header
+        as_text = dict.fromkeys(header, pa.string())
+        typed = as_text | dict.fromkeys(matching(header, self.request.levels), _LEVELS)
+        typed |= dict.fromkeys(matching(header, self.request.numbers), pa.float64())
+        for types in (typed, as_text) if typed != as_text else (as_text,):
+            try:
+                table = self._arrow(data, types, has_quotes)
+            except pa.ArrowInvalid:
+                continue
+            return None if table is None or self._has_blank_rows(table, data) else table
+        return None
+
+    def _arrow(self, data: bytes, types: dict[str, Any], has_quotes: bool) -> pa.Table | None:
+        layout = self.layout
+        spare = [f" {index}" for index in range(len(layout.header), layout.width)]
+        table = pacsv.read_csv(
+            pa.BufferReader(data),
+            pacsv.ReadOptions(
+                column_names=[*layout.header, *spare], use_threads=False, block_size=len(data) + 1
+            ),
+            pacsv.ParseOptions(delimiter=layout.separator, newlines_in_values=has_quotes),
+            pacsv.ConvertOptions(
+                column_types=types,
+                include_columns=self.request.selects(layout.header) + spare,
+                null_values=numbers.COMMON_MISSING_MARKS,
+                decimal_point="," if layout.decimal == "comma" else ".",
+            ),
+        )
+        if any(table[name].null_count < len(table) for name in spare):
+            return None
+        return table.drop_columns(spare) if spare else table
+
+    def _has_blank_rows(self, table: pa.Table, data: bytes) -> bool:
+        # The search through the bytes is slow, and needless once any column has no empty cell.
+        for column in sorted(table.columns, key=lambda each: not pa.types.is_floating(each.type)):
+            if pa.types.is_floating(column.type):
+                if not column.null_count:
+                    return False
+            elif not pc.any(pc.equal(pc.utf8_trim(column.cast(pa.string()), " `"), "")).as_py():
+                return False
+        filler = re.escape(self.layout.separator).encode()
+        return re.search(rb'[\r\n][ \t"' + filler + rb"]+[\r\n]", b"\n%b\n" % data) is not None
+
+    def _parse_untidy(self, block: Block) -> pa.Table:
+        header = self.layout.header
+        rows = []
+        for line, fields in self._records(block):
+            if len(fields) < len(header) or "".join(fields[len(header) :]).strip():
+                cause = (
+                    "the file may be cut off, or the line is a note that does not belong"
+                    if len(fields) < len(header)
+                    else "a value that holds the separator needs quotes"
+                )
+                raise InputError(
+                    f"{self.label}, line {self._lines_before(block) + line} has {len(fields)} "
+                    f"field(s) where the header has {len(header)}; {cause}"
+                )
+            rows.append(fields)
+        wanted = set(self.request.selects(header))
+        return pa.table(
+            {
+                name: pa.array([fields[index] for fields in rows], pa.string())
+                for index, name in enumerate(header)
+                if name in wanted
+            }
+        )
+
+    def _records(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+        """The block's data records, each with the line on which it starts."""
+        try:
+            text = block.data.decode()
+        except UnicodeDecodeError:
+            text = decode(block.data, self.label, self._lines_before(block))
+        start = 1
+        # An unclosed quote would swallow the rows after it; only strict parsing notices.
+        strict = text.count('"') % 2 == 1
+        try:
+            for end, fields in records(text, self.layout.separator, strict=strict):
+                if not is_blank(fields):
+                    yield start, fields
+                start = end + 1
+        except csv.Error:
+            line = self._lines_before(block) + start
+            raise InputError(
+                f"{self.label}, line {line} opens a quote and does not close it"
+            ) from None
+
+    def _lines_before(self, block: Block) -> int:
+        """Counted only for a message, so that clean files never pay for it."""
+        lines, remaining, previous = 0, block.offset, b""
+        with self.open_stream() as stream:
+            while remaining and (data := stream.read(min(remaining, BLOCK_BYTES))):
+                lines += count_lines(data) - (previous == b"\r" and data[:1] == b"\n")
+                remaining, previous = remaining - len(data), data[-1:]
+        return lines

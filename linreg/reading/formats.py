@@ -1,0 +1,230 @@
+"""One reader per file format, chosen by the file's ending."""
+
+import codecs
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from linreg.base.errors import InputError, listed, quoted
+from linreg.base.settings import Reading
+from linreg.reading import delimited
+from linreg.reading.blocks import line_blocks, marking_last
+from linreg.reading.chunk import (
+    Chunk,
+    PendingChunk,
+    Request,
+    clean_header,
+    loose,
+    matching,
+    row_locator,
+)
+from linreg.reading.memory import batch_rows
+
+Reader = Callable[[pafs.FileSystem, str, str, Request], Iterator[PendingChunk]]
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_ARCHIVES = (".xz", ".zip")
+
+
+def read(filesystem: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[Any]:
+    ending = _ending(path)
+    if ending not in _READERS:
+        with filesystem.open_input_file(path) as file:
+            ending = ".parquet" if file.read(4) == b"PAR1" else ending
+    return _OTHER_READERS.get(ending, _READERS.get(ending, _text))(filesystem, path, label, request)
+
+
+def is_table(path: str) -> bool:
+    return _ending(path) in _READERS or path.lower().endswith((*_CODECS, *_ARCHIVES))
+
+
+def _ending(path: str) -> str:
+    name = PurePosixPath(path.lower())
+    return (name.with_suffix("") if name.suffix in (*_CODECS, *_ARCHIVES) else name).suffix
+
+
+def _open_text(filesystem: pafs.FileSystem, path: str, label: str, options: Reading) -> Any:
+    """The file's text as UTF-8 bytes."""
+    suffix = PurePosixPath(path.lower()).suffix
+    if suffix in _ARCHIVES:
+        stream = pa.PythonFile(_unarchived(filesystem.open_input_file(path), suffix, label), "r")
+    else:
+        stream = filesystem.open_input_stream(path, compression=_CODECS.get(suffix))
+    try:
+        encoding = codecs.lookup(options.encoding).name
+    except LookupError:
+        raise InputError(f"--encoding {quoted(options.encoding)} is not known") from None
+    return pa.transcoding_input_stream(stream, encoding, "utf-8")
+
+
+def _unarchived(file: Any, suffix: str, label: str) -> Any:
+    import lzma
+    import zipfile
+
+    if suffix == ".xz":
+        return lzma.LZMAFile(file)
+    try:
+        archive = zipfile.ZipFile(file)
+    except zipfile.BadZipFile as error:
+        raise OSError(str(error)) from None
+    members = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+    if len(members) != 1:
+        raise InputError(f"{label} must hold exactly one table; unpack it into a folder")
+    return archive.open(members[0])
+
+
+def _text(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
+    return delimited.read(partial(_open_text, fs, path, label, request.options), label, request)
+
+
+def _batches(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, names: list[str], label: str
+) -> Iterator[PendingChunk]:
+    header = clean_header(names, label)
+    cleaned = dict(zip(names, header, strict=True))
+    offset = 0
+    for batch, last in marking_last(batches, pa.RecordBatch.from_pylist([], schema)):
+        table = pa.Table.from_batches([batch])
+        table = table.rename_columns([cleaned[name] for name in table.column_names])
+        yield partial(Chunk, table, header, label, row_locator(offset), offset == 0, last)
+        offset += len(batch)
+
+
+def _parquet(
+    fs: pafs.FileSystem, path: str, label: str, request: Request
+) -> Iterator[PendingChunk]:
+    import pyarrow.parquet as pq
+
+    with fs.open_input_file(path) as stream:
+        metadata = pq.read_metadata(stream)
+        schema = metadata.schema.to_arrow_schema()
+        clean_header(schema.names, label)
+        file = pq.ParquetFile(
+            stream,
+            metadata=metadata,
+            read_dictionary=matching(schema.names, request.levels),
+            pre_buffer=False,
+            buffer_size=2**20 if len(schema) <= 256 else 2**16,
+            page_checksum_verification=True,
+        )
+        columns = request.selects(schema.names)
+        rows = 2048 if request.head_only else batch_rows(len(columns))
+        yield from _batches(file.iter_batches(rows, columns=columns), schema, schema.names, label)
+
+
+def _arrow(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
+    with fs.open_input_file(path) as stream:
+        if stream.read_at(6, 0) == b"ARROW1":
+            reader = pa.ipc.open_file(stream)
+            stored = (reader.get_batch(index) for index in range(reader.num_record_batches))
+        else:
+            stream.seek(0)
+            stored = reader = pa.ipc.open_stream(stream)
+        rows = batch_rows(len(reader.schema))
+        sliced = (each.slice(at, rows) for each in stored for at in range(0, len(each), rows))
+        yield from _batches(sliced, reader.schema, reader.schema.names, label)
+
+
+def _json_lines(
+    fs: pafs.FileSystem, path: str, label: str, request: Request
+) -> Iterator[PendingChunk]:
+    line = 1
+    keys: list[str] = []
+    with _open_text(fs, path, label, request.options) as stream:
+        for block in line_blocks(stream, label, request.head_only, quoted_lines=False):
+            chunk = _json_chunk(block.data, line, keys, label, block.last)
+            yield partial(lambda ready: ready, chunk)
+            line += block.data.count(b"\n")
+
+
+def _json_chunk(data: bytes, line: int, keys: list[str], label: str, last: bool) -> Chunk:
+    import pyarrow.json
+
+    def numbered() -> list[tuple[int, bytes]]:
+        return [(at, text) for at, text in enumerate(data.split(b"\n"), line) if text.strip()]
+
+    try:
+        whole = pyarrow.json.ReadOptions(block_size=len(data) + 1)
+        table = pyarrow.json.read_json(pa.BufferReader(data), whole)
+    except pa.ArrowInvalid:
+        # Arrow refuses a key that holds both numbers and text; the column rules judge those.
+        records = [_json_record(text, f"{label}, line {at}") for at, text in numbered()]
+        names = dict.fromkeys(key for record in records for key in record)
+        table = pa.table({key: [_cell(record.get(key)) for record in records] for key in names})
+    # Records leave out their missing values, so a whole block can lack a key.
+    keys += [key for key in table.column_names if key not in keys]
+    for key in keys:
+        if key not in table.column_names:
+            table = table.append_column(key, pa.nulls(len(table)))
+    header = clean_header(table.column_names, label)
+    return Chunk(
+        table.rename_columns(list(header)),
+        header,
+        label,
+        lambda row: f"line {numbered()[row][0]}",
+        line == 1,
+        last,
+    )
+
+
+def _json_record(text: bytes, where: str) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+    except ValueError:
+        record = None
+    if not isinstance(record, dict):
+        raise InputError(f"{where} is not one whole JSON object, as JSON Lines requires")
+    return record
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    return "" if value is None else str(value)
+
+
+def _excel(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
+    """A sheet is read as the CSV that it would be saved as, so both share every rule."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    chosen = request.options.sheet
+    try:
+        with fs.open_input_file(path) as stream:
+            book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
+        if chosen is not None and chosen not in book.sheet_names:
+            raise InputError(
+                f"{label} has no sheet {quoted(chosen)}; it has {listed(book.sheet_names)}"
+            )
+        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+    except CalamineError as error:
+        raise OSError(str(error)) from None
+    anchors = {loose(anchor) for anchor in request.anchors}
+    holding = [
+        name
+        for name, sheet in sheets.items()
+        if any(loose(str(cell)) in anchors for row in sheet.to_python(nrows=100) for cell in row)
+    ]
+    if chosen is None and len(holding) > 1:
+        raise InputError(f"{label}: sheets {listed(holding)} could each be meant; give --sheet")
+    rows = sheets[chosen or (holding or book.sheet_names)[0]].to_python(skip_empty_area=False)
+    text = io.StringIO()
+    csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
+    return delimited.read(partial(pa.BufferReader, text.getvalue().encode()), label, request)
+
+
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab"), _text),
+    **dict.fromkeys((".parquet", ".pq", ".parq"), _parquet),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), _arrow),
+    **dict.fromkeys((".jsonl", ".ndjson"), _json_lines),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _excel),
+}
+# Read when named, but in a folder such a file is more often metadata than data.
+_OTHER_READERS: dict[str, Reader] = {".json": _json_lines}

@@ -1,0 +1,72 @@
+"""Levels of a category: one spelling for each, whatever type the file gave it."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linreg.base.arrays import Codes
+
+MISSING = ""
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Cells as trimmed text in which 12.0 is 12, TRUE is true and missing is empty."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return pc.fill_null(as_text(cells.dictionary).take(cells.indices), MISSING)
+    if pa.types.is_floating(kind):
+        whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**62))
+        integers = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
+        cells = pc.coalesce(integers, pc.if_else(pc.is_nan(cells), None, cells).cast(pa.string()))
+    elif pa.types.is_timestamp(kind):
+        cells = pc.replace_substring_regex(cells.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "")
+    text = pc.fill_null(pc.utf8_trim_whitespace(cells.cast(pa.string())), MISSING)
+    if pc.any(pc.ends_with(text, "0")).as_py() and pc.any(pc.match_substring(text, ".")).as_py():
+        text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    truth = pc.is_in(text, pa.array(["True", "TRUE", "False", "FALSE"]))
+    return pc.if_else(truth, pc.ascii_lower(text), text) if truth.true_count else text
+
+
+def encode(cells: pa.Array, *, decimal_comma: bool = False) -> pa.DictionaryArray:
+    """Codes into distinct levels, with no nulls."""
+    if not pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_encode()
+    names, codes = cells.dictionary, cells.indices.cast(pa.int32())
+    if len(names) > 2 * len(codes):  # a file's whole dictionary can come with each batch
+        used = codes.dictionary_encode()
+        names, codes = names.take(used.dictionary), used.indices
+    names = as_text(names)
+    if decimal_comma:
+        names = as_text(pc.replace_substring_regex(names, r"^(-?\d+),(\d+)$", r"\1.\2"))
+    if codes.null_count:
+        codes = pc.fill_null(codes, len(names))
+        names = pa.concat_arrays([names, pa.array([MISSING])])
+    distinct = names.dictionary_encode()
+    if len(distinct.dictionary) < len(names):
+        codes = distinct.indices.take(codes)
+    return pa.DictionaryArray.from_arrays(codes, distinct.dictionary, safe=False)
+
+
+def fold(levels: pa.Array) -> pa.Array:
+    """Levels without the differences that are usually slips of typing or of saving."""
+    text = pc.utf8_lower(pc.utf8_normalize(levels, "NFKC"))
+    text = pc.replace_substring_regex(text, r"\s+", " ")
+    return pc.replace_substring_regex(text, r"^0+(\d+)$|(\pL)\.$", r"\1\2")
+
+
+def positions(levels: pa.Array, known: pa.Array) -> Codes:
+    """Where each level stands among the known ones, or -1."""
+    found = pc.index_in(levels, known)
+    return np.array(pc.fill_null(found, -1) if found.null_count else found, np.int32)
+
+
+def sort_order(levels: pa.Array) -> Codes:
+    """Numbers by value and other levels by text, with the missing level last."""
+    missing = pc.equal(levels, MISSING)
+    key = pc.if_else(missing, None, levels) if missing.true_count else levels
+    if len(key) and pc.all(pc.match_substring_regex(key, r"^-?\d+(\.\d+)?$")).as_py():
+        both = pa.table({"value": key.cast(pa.float64()), "text": key})
+        return np.array(
+            pc.sort_indices(both, [("value", "ascending"), ("text", "ascending")]), np.int32
+        )
+    return np.array(pc.array_sort_indices(key), np.int32)

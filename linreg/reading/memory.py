@@ -1,0 +1,55 @@
+"""Tables that are already in memory, as a source like any file."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from linreg.reading.chunk import Chunk, PendingChunk, Request, clean_header, row_locator
+
+
+def batch_rows(columns: int) -> int:
+    """Rows per batch: enough to hide Python's overhead, few enough to keep memory flat."""
+    return min(65_536, max(2_048, 4_000_000 // max(columns, 1)))
+
+
+@dataclass(frozen=True)
+class MemoryTable:
+    table: pa.Table
+    label: str = "the table"
+
+    @classmethod
+    def of(cls, data: Any) -> "MemoryTable":
+        """From an Arrow table, a data frame, a mapping of columns or a list of records."""
+        if isinstance(data, list):
+            names = dict.fromkeys(name for record in data for name in record)
+            data = {name: [record.get(name) for record in data] for name in names}
+        if isinstance(data, Mapping) or hasattr(data, "iloc"):
+            pairs = list(data.items())
+            data = pa.table([_arrow(cells) for _, cells in pairs], [str(name) for name, _ in pairs])
+        table = pa.table(data)
+        return cls(table.rename_columns(list(clean_header(table.column_names, "the table"))))
+
+    def chunks(self, request: Request) -> Iterator[PendingChunk]:
+        header = clean_header(self.table.column_names, self.label)
+        table = self.table.select(request.selects(header))
+        rows = 2048 if request.head_only else batch_rows(table.num_columns)
+        for start in range(0, max(len(table), 1), rows):
+            part, last = table.slice(start, rows), start + rows >= len(table)
+            yield partial(Chunk, part, header, self.label, row_locator(start), start == 0, last)
+
+
+def _arrow(cells: Any) -> Any:
+    if getattr(cells, "dtype", None) == np.float64:
+        return pa.array(np.asarray(cells))  # NaN stays NaN, which spares a pass over the column
+    if np.isscalar(cells) or cells is None:
+        cells = [cells]
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        import pandas as pd
+
+        return pa.array([None if pd.isna(cell) else str(cell) for cell in cells], pa.string())

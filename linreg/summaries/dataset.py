@@ -1,0 +1,104 @@
+"""The sources of one table, and the way to run work on each: cached, and on any executor."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import call
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from linreg.base.parallel import CORES, ordered_map
+from linreg.base.settings import Reading
+from linreg.base.storage import digest
+from linreg.reading.chunk import Source
+from linreg.reading.files import DataFile, discover
+from linreg.summaries.cache import Cache, stamp
+
+T = TypeVar("T")
+
+# Runs picklable calls, here or elsewhere, and yields their results in order.
+Executor = Callable[[Sequence[Callable[[], Any]]], Iterator[Any]]
+
+
+def on_threads(calls: Sequence[Callable[[], T]]) -> Iterator[T]:
+    # A few sources are taken in turn, each spreading its own batches over the cores.
+    return ordered_map(call, calls) if len(calls) >= 4 * CORES else map(call, calls)
+
+
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    source: Source
+    work: Callable[[], T]
+    key: str
+
+
+class Dataset:
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        options: Reading,
+        cache: Cache | None = None,
+        executor: Executor = on_threads,
+    ) -> None:
+        self.sources, self.options, self.cache, self._executor = sources, options, cache, executor
+        files = [source for source in sources if isinstance(source, DataFile)] if cache else []
+        self._stamps = {file.label: (file, stamp(file)) for file in files}
+        self.digests = cache.content_digests(files) if cache else {}
+        self.read_labels: set[str] = set()
+        self.out_of_window: set[str] = set()
+
+    @classmethod
+    def open(
+        cls,
+        locations: Iterable[str],
+        options: Reading,
+        cache: Path | None = None,
+        executor: Executor = on_threads,
+    ) -> "Dataset":
+        return cls(discover(locations), options, Cache(cache) if cache else None, executor)
+
+    @property
+    def label(self) -> str:
+        more = len(self.sources) - 1
+        return self.sources[0].label + (f" (and {more:,} more)" if more else "")
+
+    def jobs(
+        self,
+        function: Callable[..., T],
+        *arguments: object,
+        sources: Sequence[Source] | None = None,
+    ) -> list[Job[T]]:
+        """`function(source, *arguments)` for each source, keyed by all that its result rests on."""
+        what = digest(function.__name__, arguments) if self.cache else ""
+        return [
+            Job(
+                source,
+                partial(function, source, *arguments),
+                what and digest(what, source.label, self.digests[source.label]),
+            )
+            for source in (self.sources if sources is None else sources)
+        ]
+
+    def run(self, jobs: Sequence[Job[T]], kind: type[T]) -> Iterator[T]:
+        """Each job's result, in order. Only those that are not cached read their source."""
+        cache = self.cache
+        absent = [job for job in jobs if not (cache and cache.has(job.key))]
+        fresh, computed = self._executor([job.work for job in absent]), {id(job) for job in absent}
+        for job in jobs:
+            if id(job) in computed:
+                result = next(fresh)
+            elif cache and (result := cache.get(job.key, kind)) is not None:
+                yield result
+                continue
+            else:
+                result = job.work()
+            self.read_labels.add(job.source.label)
+            if cache:
+                self._refuse_if_changed(job.source.label)
+                cache.put(job.key, result)
+            yield result
+
+    def _refuse_if_changed(self, label: str) -> None:
+        file, before = self._stamps[label]
+        if stamp(file) != before or not (before or file.content_digest() == self.digests[label]):
+            raise ConnectionError(f"{label} changed while it was being read")

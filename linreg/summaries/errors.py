@@ -1,0 +1,42 @@
+"""The errors of any linear model on summarised rows, without going back to them."""
+
+import numpy as np
+
+from linreg.base.arrays import Floats
+from linreg.features.design import Design
+from linreg.summaries.moments import Moments
+
+
+def squared_errors(design: Design, coefficients: Floats, moments: Moments) -> Floats:
+    """The mean squared residual for each column of coefficients. The terms must be the same."""
+    count, shift = len(design.numbers), moments.shift
+    slopes = coefficients[:count]
+    indicators = np.zeros(slopes.shape)
+    indicators[design.gaps] = coefficients[count : design.bias]
+    when_missing = slopes * (design.fills - shift[:-1])[:, None] + indicators
+    constant = coefficients[design.bias] + shift[:-1] @ slopes - shift[-1]
+    dense = np.vstack([slopes, when_missing[moments.gaps], constant, np.full(len(constant), -1.0)])
+    if not design.levels:
+        return np.asarray((dense * (moments.gram @ dense)).sum(axis=0).clip(0) / moments.weight)
+    table, effects = design.level_table(coefficients), []
+    for category, names in enumerate(moments.levels):
+        found, start = design.lookup(category, names), design.offsets[category] - design.offsets[0]
+        average = table[len(design.shares) + category]
+        # Effects about their average keep a large reference effect from cancelling.
+        effects.append(np.where(found[:, None] < 0, 0, table[start + found] - average))
+        dense[-2] += average
+    effect, pairs = np.concatenate(effects), moments.pairs
+    total = (dense * (moments.gram @ dense)).sum(axis=0)
+    total += (
+        effect * (2 * moments.level_sums @ dense + moments.level_weights[:, None] * effect)
+    ).sum(axis=0)
+    total += [2 * pairs.weights @ (each[pairs.first] * each[pairs.second]) for each in effect.T]
+    return np.asarray(np.maximum(total, 0) / moments.weight)
+
+
+def squared_error(design: Design, coefficients: Floats, moments: Moments) -> float:
+    return float(squared_errors(design, coefficients[:, None], moments)[0])
+
+
+def squared_error_of_constant(value: float, moments: Moments) -> float:
+    return moments.target_variance() + (float(moments.means()[-1]) - value) ** 2

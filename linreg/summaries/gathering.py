@@ -1,0 +1,123 @@
+"""Gathers the summaries of many files, reading only those that the cache does not cover."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import xxhash
+from msgspec.structs import replace
+
+from linreg.base.parallel import ordered_map
+from linreg.base.storage import digest
+from linreg.features.schema import Schema
+from linreg.features.split import Split, Timeline
+from linreg.reading.chunk import PendingChunk, Source
+from linreg.reading.columns import to_floats, typed
+from linreg.reading.totals import without_totals
+from linreg.summaries.dataset import Dataset, Job
+from linreg.summaries.scan import Plan, scan
+from linreg.summaries.summary import Summary
+
+_FILES_PER_ROLLUP = 24
+_FEW_DAYS = 3
+
+
+def merged(
+    dataset: Dataset,
+    jobs: Sequence[Job[Summary]],
+    edges: Sequence[float],
+    spans: Sequence[tuple[float, float]] = (),
+) -> Summary:
+    """The merged results. Runs of files are cached merged too, so a warm run loads few entries.
+
+    `spans` are the files' time ranges, which say which edges a run's entry depends on.
+    """
+    cache = dataset.cache
+    runs = list(_runs(jobs))
+    keys = []
+    for run in runs:
+        first = min((spans[at][0] for at in run), default=0) if spans else -math.inf
+        last = max((spans[at][1] for at in run), default=0) if spans else math.inf
+        keys.append(digest([jobs[at].key for at in run], [e for e in edges if first < e <= last]))
+    stored = [bool(cache and cache.has(key)) for key in keys]
+    fresh = dataset.run(
+        [jobs[at] for run, known in zip(runs, stored, strict=True) if not known for at in run],
+        Summary,
+    )
+    parts: list[Summary] = []
+    for run, key, known in zip(runs, keys, stored, strict=True):
+        part = cache.get(key, Summary) if cache and known else None
+        if part is None:
+            members = (
+                dataset.run([jobs[at] for at in run], Summary) if known else islice(fresh, len(run))
+            )
+            part = Summary.merge(list(members), edges)
+            if cache and len(run) > 1:
+                cache.put(key, part)
+        elif cache:
+            for at in run:
+                cache.keep(jobs[at].key)
+        parts = [Summary.merge([*parts, part], edges)] if len(parts) >= 32 else [*parts, part]
+    return Summary.merge(parts, edges)
+
+
+def _runs(jobs: Sequence[Job[Summary]]) -> Iterator[range]:
+    """Cuts where a file's name says so, so that adding or deleting a file changes one run."""
+    start = 0
+    for at, job in enumerate(jobs, 1):
+        chosen = xxhash.xxh3_64_intdigest(job.source.label.encode()) % _FILES_PER_ROLLUP == 0
+        if chosen or at == len(jobs) or at - start >= _FILES_PER_ROLLUP * 2:
+            yield range(start, at)
+            start = at
+
+
+def timelines(dataset: Dataset, schema: Schema) -> list[Timeline]:
+    assert schema.time is not None
+    narrow = Schema(
+        (schema.column(schema.time), schema.column(schema.target)),
+        schema.target,
+        (),
+        options=schema.options,
+    )
+    return list(dataset.run(dataset.jobs(read_timeline, narrow), Timeline))
+
+
+def read_timeline(source: Source, schema: Schema) -> Timeline:
+    def count(pending: PendingChunk) -> Timeline:
+        chunk = without_totals(pending(), schema.options)
+        times, target = (to_floats(typed(chunk, column)) for column in schema.columns)
+        return Timeline.of(times[np.isfinite(times) & ~np.isnan(target)])
+
+    return Timeline.merge(list(ordered_map(count, source.chunks(schema.request(schema.columns)))))
+
+
+def merged_by_time(
+    dataset: Dataset,
+    plan: Plan,
+    each: Sequence[Timeline],
+    edges: Sequence[float],
+    start: float | None = None,
+) -> Summary:
+    """Cuts each file only at the edges inside it, so that moving the others keeps its summary."""
+    assert plan.schema.time is not None
+    time = plan.schema.column(plan.schema.time)
+    plan = replace(plan, split=Split((time,), by_time=True, cutoff=0))
+    by_edges: dict[tuple[float, ...], list[Source]] = {}
+    spans = {}
+    for source, timeline in zip(dataset.sources, each, strict=True):
+        first, last = float(timeline.times.min(initial=math.inf)), timeline.last
+        if start is not None and first <= last < start:
+            dataset.out_of_window.add(source.label)
+            continue
+        inside = {edge for edge in edges if first < edge <= last}
+        if time.kind == "date" and 0 < last - first <= _FEW_DAYS:  # ready for tomorrow's cutoff
+            inside |= set(map(float, range(math.floor(first) + 1, math.floor(last) + 1)))
+        by_edges.setdefault(tuple(sorted(inside)), []).append(source)
+        spans[source.label] = (first, last)
+    jobs = {
+        job.source.label: job
+        for its_edges, sources in by_edges.items()
+        for job in dataset.jobs(scan, replace(plan, edges=its_edges), sources=sources)
+    }
+    return merged(dataset, [jobs[label] for label in spans], edges, list(spans.values()))

@@ -1,0 +1,186 @@
+"""From a data set to its schema and merged summary."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from linreg.base.errors import InputError, counted, listed, quoted
+from linreg.base.settings import Holdout, Roles
+from linreg.base.storage import digest
+from linreg.features.design import similar_groups
+from linreg.features.schema import Schema
+from linreg.features.split import Split, Timeline
+from linreg.reading import numbers
+from linreg.reading.chunk import Source, loose
+from linreg.reading.columns import UnexpectedValueError
+from linreg.summaries.dataset import Dataset
+from linreg.summaries.gathering import merged, merged_by_time, timelines
+from linreg.summaries.moments import Moments
+from linreg.summaries.scan import Plan, refuse_too_many_levels, scan
+from linreg.summaries.summary import Slice, Summary, Traces
+from linreg.summaries.survey import Survey
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Ingested:
+    sources: Sequence[Source]
+    schema: Schema
+    train: Slice
+    test: Slice | None
+    split: Split | None
+    traces: Traces | None
+    notices: list[str]
+    digests: dict[str, str]
+    files_read: int
+
+    @cached_property
+    def everything(self) -> Moments:
+        sides = [self.train, self.test] if self.test else [self.train]
+        return Moments.merge([fold for side in sides for fold in side.folds.values()])
+
+    def fingerprint(self) -> str:
+        """The same for the same rows, in any order, format or number of files."""
+        sides = [self.train, self.test] if self.test else [self.train]
+        checksum = sum(side.checksum for side in sides) % 2**64
+        return digest(sum(side.rows for side in sides), checksum)[:16]
+
+
+def ingest(
+    dataset: Dataset, roles: Roles, holdout: Holdout | None, *, folds: bool = False
+) -> Ingested:
+    """With a holdout, everything that a tracked run needs; without, all rows as training rows."""
+
+    def summarise(schema: Schema) -> tuple[Summary, Split | None]:
+        if holdout is None:
+            return merged(dataset, dataset.jobs(scan, Plan(schema, folds=folds)), ()), None
+        if schema.time is None:
+            split = Split.by_hash(schema, holdout)
+            plan = Plan(schema, split, tuple(split.edges()), folds=True, tracked=True)
+            return merged(dataset, dataset.jobs(scan, plan), plan.edges), split
+        return _summarise_by_time(dataset, schema, holdout)
+
+    schema, (summary, split) = with_schema(dataset, roles, summarise, lambda found: found[0])
+    train = [s for s in summary.slices if split is None or split.trains(np.array(s.first))]
+    test = [s for s in summary.slices if split is not None and s.first >= split.cutoff]
+    _refuse_too_few(dataset.label, schema, train, test if split else None)
+    ingested = Ingested(
+        [source for source in dataset.sources if source.label not in dataset.out_of_window],
+        schema,
+        train[0],
+        test[0] if test else None,
+        split,
+        summary.traces,
+        notices_of(schema, roles, summary),
+        dataset.digests,
+        len(dataset.read_labels),
+    )
+    refuse_too_many_levels(schema, ingested.everything.levels)
+    return ingested
+
+
+def with_schema(
+    dataset: Dataset,
+    roles: Roles,
+    work: Callable[[Schema], T],
+    summary_of: Callable[[T], Summary],
+) -> tuple[Schema, T]:
+    """Runs `work`, and again whenever the rows prove the guess at a column's type wrong."""
+    survey = Survey(dataset, roles)
+    reconsidered: set[str] = set()
+
+    def changes(name: str, value: str = "") -> bool:
+        fresh = name not in reconsidered
+        reconsidered.add(name)
+        return fresh and survey.reconsider(name, value)
+
+    while True:
+        try:
+            schema = survey.schema()
+            result = work(schema)
+        except UnexpectedValueError as error:
+            if changes(error.column, error.value):
+                continue
+            raise
+        doubtful = set(_mostly_numeric(schema, summary_of(result))) - survey.selection.categorical
+        if not [name for name in sorted(doubtful) if changes(name)]:
+            return schema, result
+
+
+def _mostly_numeric(schema: Schema, summary: Summary) -> Iterator[str]:
+    """Columns whose first rows were words, and the rest numbers."""
+    parts = [fold for piece in summary.slices for fold in piece.folds.values()][:64]
+    for index, term in enumerate(schema.categories):
+        column = schema.column(term.columns[0])
+        if parts and term.name == column.name and not column.reason:
+            weights = [
+                np.split(part.level_weights, part.level_starts()[1:])[index] for part in parts
+            ]
+            names = pa.concat_arrays([part.levels[index] for part in parts])
+            numeric = numbers.looks_numeric(names).to_numpy(zero_copy_only=False)
+            if np.average(numeric, weights=np.concatenate(weights)) > 0.5:
+                yield column.name
+
+
+def _summarise_by_time(dataset: Dataset, schema: Schema, holdout: Holdout) -> tuple[Summary, Split]:
+    assert schema.time is not None
+    each = timelines(dataset, schema)
+    split = Split.by_newest(schema.column(schema.time), Timeline.merge(each), holdout)
+    plan = Plan(schema, folds=True, tracked=True)
+    return merged_by_time(dataset, plan, each, split.edges(), split.start), split
+
+
+def notices_of(schema: Schema, roles: Roles, summary: Summary) -> list[str]:
+    rows = [f"Left out {counted(count, 'row')} {why}." for why, count in summary.left_out.items()]
+    return [*rows, *_column_notices(schema, roles)]
+
+
+def _column_notices(schema: Schema, roles: Roles) -> Iterator[str]:
+    asked = " ".join(map(loose, roles.features))
+    passed_over = {loose(name) for text in roles.exclude for name in (text, *text.split(","))}
+    used = schema.used()
+    for column in schema.columns:
+        told, name = f"Column {quoted(column.name)} {column.reason}", loose(column.name)
+        if not column.reason or name in passed_over:
+            continue
+        if column.name in used and column.kind == "category":
+            yield f"{told}, so it is read as levels; --numeric gives it a slope."
+        elif column.name not in used and column.kind != "category" and (not asked or name in asked):
+            yield f"{told} and is left out."
+
+
+def _refuse_too_few(
+    label: str, schema: Schema, train: Sequence[Slice], test: Sequence[Slice] | None
+) -> None:
+    training, held_out = sum(s.rows for s in train), sum(s.rows for s in test or ())
+    if training >= 2 and (test is None or (training >= 3 and held_out >= 2)):
+        return
+    rows = f"{label} has too few rows with a value in column {quoted(schema.target)}"
+    if test is None:
+        raise InputError(f"{rows}: {training}, where a fit needs 2")
+    raise InputError(
+        f"{rows}: {counted(training, 'row')} to train on and {held_out} to hold out, where 3 and 2 "
+        "are needed; add rows, change --holdout, or use `linreg fit`, which holds nothing out"
+    )
+
+
+def similar_levels(schema: Schema, moments: Moments, policy: str | None) -> list[str]:
+    """Refuses levels that differ only by case or the like, unless told what to do with them."""
+    notices = []
+    for term, names in zip(schema.categories, moments.levels, strict=True):
+        groups = similar_groups(names)
+        if policy == "keep" or groups.max() + 1 == len(names):
+            continue
+        alike = listed(names.filter(groups == np.bincount(groups).argmax()).to_pylist())
+        if policy is None:
+            raise InputError(
+                f"column {quoted(term.name)} has levels {alike}, which differ only by case, "
+                "punctuation or leading zeros; say --similar-levels merge or --similar-levels keep"
+            )
+        notices.append(f"In column {quoted(term.name)}, levels such as {alike} count as one.")
+    return notices

@@ -1,0 +1,55 @@
+"""Fits the design (fills, indicators and levels) from the moments of the training rows."""
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from linreg.base import limits
+from linreg.base.arrays import Floats
+from linreg.base.errors import InputError, quoted
+from linreg.features.design import Design, similar_groups
+from linreg.features.schema import Schema
+from linreg.reading.levels import sort_order
+from linreg.summaries.moments import Moments
+
+
+def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = None) -> Design:
+    spread = moments.high - moments.low
+    if (faint := np.flatnonzero((spread > 0) & (spread < limits.SMALLEST_SPREAD))).size:
+        name = [*(term.name for term in schema.numbers), schema.target][faint[0]]
+        raise InputError(f"column {quoted(name)} varies by less than 1e-140; rescale it")
+    present = spread[:-1] >= 0
+    weights = np.split(moments.level_weights / moments.weight, moments.level_starts()[1:-1])
+    learned = [
+        _levels(names, each, similar_levels == "merge")
+        for names, each in zip(moments.levels, weights, strict=False)
+    ]
+    used = schema.feature_columns()
+    return Design(
+        schema.target,
+        tuple(
+            replace(each, maybe_code=False) if each.maybe_code else each
+            for each in schema.columns
+            if each.name in used
+        ),
+        schema.numbers,
+        schema.categories,
+        schema.intercept,
+        fills=moments.means()[:-1],
+        low=np.where(present, moments.low[:-1], 0),
+        high=np.where(present, moments.high[:-1], 0),
+        gaps=moments.gaps[present[moments.gaps]],
+        levels=[names for names, _ in learned],
+        shares=np.concatenate([np.zeros(0), *(shares for _, shares in learned)]),
+        match_similar=similar_levels != "keep",
+    )
+
+
+def _levels(names: pa.Array, shares: Floats, merge: bool) -> tuple[pa.Array, Floats]:
+    order = sort_order(names)
+    names, shares = names.take(order), shares[order]
+    if merge and (groups := similar_groups(names)).max() + 1 < len(names):
+        commonest_first = np.argsort(-shares, kind="stable")
+        kept = np.sort(commonest_first[np.unique(groups[commonest_first], return_index=True)[1]])
+        return names.take(kept), np.bincount(groups, shares).astype(float)[groups[kept]]
+    return names, shares

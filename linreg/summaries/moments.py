@@ -1,0 +1,282 @@
+"""Cross-products of the rows: all that least squares needs, in a form that merges."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from linreg.base.arrays import Codes, Floats, Indices
+from linreg.base.kernels import kernel
+from linreg.features.rows import Rows
+
+_BLOCK_ROWS = 1024
+_NO_GAPS = np.zeros(0, np.intp)
+_NO_WEIGHTS = np.zeros(0)
+
+
+class Pairs(Struct, array_like=True):
+    """The weight of the rows in which two levels meet. Levels are numbered across categories."""
+
+    first: Indices
+    second: Indices
+    weights: Floats
+
+    @classmethod
+    def tally(cls, first: Indices, second: Indices, weights: Floats | None, width: int) -> "Pairs":
+        keys = first * width + second
+        if not len(keys) or keys.max() < 8 * len(keys) + 4096:
+            totals = np.bincount(keys, weights)
+            keys = np.flatnonzero(totals)
+            totals = totals[keys]
+        else:
+            keys, inverse = np.unique(keys, return_inverse=True)
+            totals = np.bincount(inverse, weights)
+        return cls(keys // width, keys % width, totals.astype(np.float64))
+
+    @classmethod
+    def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
+        if not parts:
+            return cls(_NO_GAPS, _NO_GAPS, _NO_WEIGHTS)
+        columns = zip(*((part.first, part.second, part.weights) for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+
+class Moments(Struct, array_like=True):
+    """Weighted sums over the columns [numbers, indicators of `gaps`, one, target].
+
+    Numbers and the target are taken less `shift`, which is near their mean so that nothing
+    cancels. A missing number counts as its shift.
+    """
+
+    rows: int
+    shift: Floats  # numbers, then the target; so too `low` and `high`
+    low: Floats
+    high: Floats
+    gaps: Indices
+    gram: Floats
+    levels: list[pa.Array]
+    level_sums: Floats  # for each level, the weighted sum of its rows' columns
+    pairs: Pairs
+    log_weights: float = 0.0
+
+    @property
+    def weight(self) -> float:
+        return float(self.gram[-2, -2])
+
+    @property
+    def level_weights(self) -> Floats:
+        return self.level_sums[:, -2]
+
+    def level_starts(self) -> Indices:
+        return np.cumsum([0, *map(len, self.levels)])
+
+    def missing_weights(self) -> Floats:
+        missing = np.zeros(len(self.shift))
+        missing[self.gaps] = self.gram[-2, len(self.shift) - 1 : -2]
+        return missing
+
+    def _present_and_offset(self) -> tuple[Floats, Floats]:
+        totals = np.append(self.gram[-2, : len(self.shift) - 1], self.gram[-2, -1])
+        present = np.where(self.low <= self.high, self.weight - self.missing_weights(), 0)
+        return present, totals / np.maximum(present, 1e-300)
+
+    def means(self) -> Floats:
+        """The mean of each number's present values, and of the target."""
+        means = np.clip(self.shift + self._present_and_offset()[1], self.low, self.high)
+        return np.where(self.low <= self.high, means, 0)
+
+    def target_variance(self) -> float:
+        mean = self.gram[-2, -1] / self.weight
+        return max(float(self.gram[-1, -1] / self.weight - mean**2), 0.0)
+
+    def about(self, shift: Floats, gaps: Indices) -> tuple[Floats, Floats]:
+        """The Gram matrix and level sums about another shift, with indicators for `gaps`."""
+        move = _Move(self, shift, gaps)
+        return move(move(self.gram).T), move(self.level_sums)
+
+    @classmethod
+    def of(cls, rows: Rows, chosen: Indices | None = None) -> "Moments":
+        """The moments of the chosen rows: at least one, each with a target and some weight."""
+        chosen = np.arange(len(rows)) if chosen is None else chosen
+        codes, levels = _present_levels(rows, chosen)
+        starts = np.cumsum([0, *map(len, levels)])
+        slots = codes + starts[:-1, None].astype(np.int32)
+        weights = None if rows.weights is None else rows.weights[chosen]
+        probe = chosen[:: max(1, len(chosen) // 32)]
+        gaps = _NO_GAPS
+        while True:
+            shift = _centre(rows[probe])
+            found = _accumulate(rows, chosen, shift, gaps, slots, int(starts[-1]), weights)
+            if found is not None:
+                break
+            gaps = np.flatnonzero(np.isnan(rows.numbers)[chosen].any(axis=0))
+            probe = chosen if np.isnan(rows.numbers[probe]).all(axis=0).any() else probe
+        low, high, gram, sums = found
+        pairs = []
+        for a, b in combinations(range(len(levels)), 2):
+            met = Pairs.tally(codes[a].astype(np.intp), codes[b], weights, len(levels[b]))
+            pairs.append(Pairs(met.first + starts[a], met.second + starts[b], met.weights))
+        logs = 0.0 if weights is None else float(np.log(weights).sum())
+        return cls(len(chosen), shift, low, high, gaps, gram, levels, sums, Pairs.join(pairs), logs)
+
+    @classmethod
+    def merge(cls, parts: Sequence["Moments"]) -> "Moments":
+        """The moments of all the parts' rows. Levels merge by name."""
+        if len(parts) == 1:
+            return parts[0]
+        low = np.minimum.reduce([part.low for part in parts])
+        high = np.maximum.reduce([part.high for part in parts])
+        present, offsets = np.array([part._present_and_offset() for part in parts]).transpose(
+            1, 0, 2
+        )
+        means = offsets + [part.shift for part in parts]
+        pooled = (present * means).sum(axis=0) / np.maximum(present.sum(axis=0), 1e-300)
+        shift = np.where(low <= high, np.clip(pooled, low, high), 0)
+        gaps = np.unique(np.concatenate([part.gaps for part in parts]))
+        levels, places = _unite_levels(parts)
+        size, count = len(shift) + len(gaps) + 1, sum(map(len, levels))
+        gram, sums, pairs = np.zeros((size, size)), np.zeros((count, size)), []
+        for part, place in zip(parts, places, strict=True):
+            its_gram, its_sums = part.about(shift, gaps)
+            gram += its_gram
+            sums[place] += its_sums
+            pairs.append(
+                Pairs(place[part.pairs.first], place[part.pairs.second], part.pairs.weights)
+            )
+        met = Pairs.join(pairs)
+        if len(levels) > 1:
+            met = Pairs.tally(met.first, met.second, met.weights, count)
+        rows, logs = sum(part.rows for part in parts), sum(part.log_weights for part in parts)
+        return cls(rows, shift, low, high, gaps, gram, levels, sums, met, logs)
+
+
+class _Move:
+    """Maps the rows of a matrix from one shift and set of indicators to another."""
+
+    def __init__(self, source: Moments, shift: Floats, gaps: Indices) -> None:
+        count = len(shift) - 1
+        self.count, self.gaps, self.size = count, source.gaps, count + len(gaps) + 2
+        self.places = count + np.searchsorted(gaps, source.gaps)
+        change = source.shift - shift
+        self.change = np.zeros(self.size)
+        self.change[:count], self.change[-1] = change[:-1], change[-1]
+
+    def __call__(self, sums: Floats) -> Floats:
+        moved = sums[:, -2, None] * self.change
+        if sums.shape[1] == self.size:
+            moved += sums
+        else:
+            moved[:, : self.count] += sums[:, : self.count]
+            moved[:, self.places] = sums[:, self.count : -2]
+            moved[:, -2:] += sums[:, -2:]
+        if len(self.gaps):  # a missing number stays at zero
+            moved[:, self.gaps] -= sums[:, self.count : -2] * self.change[self.gaps]
+        return moved
+
+
+def _centre(probe: Rows) -> Floats:
+    values = np.column_stack([probe.numbers, probe.target])
+    present = np.isfinite(values)
+    weights = probe.weight_column()
+    means = weights @ np.where(present, values, 0) / np.maximum(weights @ present, 1e-300)
+    # A constant column must shift to exactly zero.
+    return np.asarray(np.where((values == values[0]).all(axis=0) & present[0], values[0], means))
+
+
+def _present_levels(rows: Rows, chosen: Indices) -> tuple[Codes, list[pa.Array]]:
+    codes, levels = np.empty((len(rows.levels), len(chosen)), np.int32), []
+    for category, names in enumerate(rows.levels):
+        local = rows.codes[category].take(chosen)
+        present = np.bincount(local, minlength=len(names)) > 0
+        if not present.all():
+            local, names = (np.cumsum(present) - 1).take(local), names.filter(present)
+        codes[category] = local
+        levels.append(names)
+    return codes, levels
+
+
+def _unite_levels(parts: Sequence[Moments]) -> tuple[list[pa.Array], list[Indices]]:
+    levels, start = [], 0
+    places: list[list[Indices]] = [[_NO_GAPS] for _ in parts]
+    for names in zip(*(part.levels for part in parts), strict=True):
+        united = pa.concat_arrays(names).dictionary_encode()
+        numbered, at = united.indices.to_numpy().astype(np.intp) + start, 0
+        for place, own in zip(places, names, strict=True):
+            place.append(numbered[at : at + len(own)])
+            at += len(own)
+        levels.append(united.dictionary)
+        start += len(united.dictionary)
+    return levels, [np.concatenate(place) for place in places]
+
+
+def _accumulate(
+    rows: Rows,
+    chosen: Indices,
+    shift: Floats,
+    gaps: Indices,
+    slots: Codes,
+    level_count: int,
+    weights: Floats | None,
+) -> tuple[Floats, Floats, Floats, Floats] | None:
+    """One rank-k update per cache-sized block. None if a number is missing and `gaps` is empty."""
+    size = len(shift) + len(gaps) + 1
+    low, high = np.full(len(shift), np.inf), np.full(len(shift), -np.inf)
+    gram, sums = np.zeros((size, size)), np.zeros((level_count, size))
+    block_rows = _BLOCK_ROWS * (4 if size > 400 else 2)
+    buffer = np.empty((min(block_rows, len(chosen)), size))
+    roots = _NO_WEIGHTS if weights is None else np.sqrt(weights)
+    target = np.require(rows.target, requirements=["C", "W"])
+    for start in range(0, len(chosen), block_rows):
+        block = buffer[: len(chosen) - start]
+        _fill(block, rows.numbers, target, chosen, start, shift, gaps, low, high)
+        if level_count or weights is not None:
+            _weigh_and_sum(block, start, roots, slots, sums)
+        gram += block.T @ block
+        if not len(gaps) and np.isnan(gram[-2].sum()):
+            # An infinity makes NaN too; then the caller finds it in `low` or `high`.
+            return None if np.isnan(block).any() else (low, high, gram, sums)
+    return low, high, gram, sums
+
+
+@kernel
+def _fill(
+    block: Floats,
+    numbers: Floats,
+    target: Floats,
+    chosen: Indices,
+    start: int,
+    shift: Floats,
+    gaps: Indices,
+    low: Floats,
+    high: Floats,
+) -> None:
+    count, size = numbers.shape[1], block.shape[1]
+    for at in range(len(block)):
+        row, out = chosen[start + at], block[at]
+        for column in range(count):
+            value = numbers[row, column]
+            low[column] = value if value < low[column] else low[column]
+            high[column] = value if value > high[column] else high[column]
+            out[column] = value - shift[column]
+        for gap in range(len(gaps)):
+            missing = np.isnan(out[gaps[gap]])
+            out[count + gap] = missing
+            out[gaps[gap]] = 0.0 if missing else out[gaps[gap]]
+        low[count], high[count] = min(low[count], target[row]), max(high[count], target[row])
+        out[size - 2], out[size - 1] = 1.0, target[row] - shift[count]
+
+
+@kernel
+def _weigh_and_sum(block: Floats, start: int, roots: Floats, slots: Codes, sums: Floats) -> None:
+    for at in range(len(block)):
+        row, root = block[at], 1.0
+        if len(roots):
+            root = roots[start + at]
+            for column in range(len(row)):
+                row[column] *= root
+        for category in range(len(slots)):
+            total = sums[slots[category, start + at]]
+            for column in range(len(row)):
+                total[column] += root * row[column]

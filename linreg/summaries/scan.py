@@ -1,0 +1,181 @@
+"""The one streaming pass that turns a source into its summary."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from linreg.base import limits
+from linreg.base.arrays import Floats, Hashes, Indices, Mask
+from linreg.base.errors import InputError, quoted
+from linreg.base.parallel import checkpoint, ordered_map
+from linreg.features.hashing import row_hashes
+from linreg.features.rows import Rows
+from linreg.features.schema import Batch, Schema
+from linreg.features.split import FOLDS, Split, fold_of
+from linreg.reading.chunk import PendingChunk, Source
+from linreg.summaries.moments import Moments
+from linreg.summaries.summary import (
+    Sample,
+    Slice,
+    Summary,
+    Traces,
+    mean_log_size,
+    sample_size,
+    smallest,
+)
+
+_BATCHES_PER_MERGE = 8
+_ANY_HASH = np.uint64(2**64 - 1)
+
+
+class Plan(Struct, frozen=True):
+    """How to cut the rows. The default puts them all in one piece."""
+
+    schema: Schema
+    split: Split | None = None  # gives the rows their positions
+    edges: tuple[float, ...] = ()
+    folds: bool = False
+    tracked: bool = False  # also keep samples and traces
+
+
+def scan(source: Source, plan: Plan) -> Summary:
+    scanner = _Scanner(plan)
+    pending = source.chunks(plan.schema.request(scanner.columns))
+    parts = ordered_map(scanner.summarise, pending)
+    total: list[Summary] = []
+    # The first merge comes early, to find out soon which rows the samples can pass over.
+    while group := list(islice(parts, _BATCHES_PER_MERGE if total else 2)):
+        total = [Summary.merge(total + group, plan.edges) if total or group[1:] else group[0]]
+        scanner.tighten(total[0])
+        checkpoint(f"{source.label}: {sum(piece.rows for piece in total[0].slices):,} rows")
+    return total[0]
+
+
+def usable(rows: Rows) -> Mask:
+    has_target = ~np.isnan(rows.target)
+    return has_target if rows.weights is None else has_target & (rows.weights > 0)
+
+
+def by_label(labels: Indices) -> Iterator[tuple[int, Indices]]:
+    """The rows of each label that is not negative."""
+    small = labels.astype(np.int16) if labels.max(initial=0) < 2**15 else labels
+    order = np.argsort(small, kind="stable")  # a radix sort, for 16 bits
+    ends = np.cumsum(np.bincount(labels + 1))
+    for label in np.flatnonzero(np.diff(ends)):
+        yield int(label), order[ends[label] : ends[label + 1]]
+
+
+def refuse_too_many_levels(schema: Schema, levels: Sequence[pa.Array]) -> None:
+    sizes = sorted(zip(map(len, levels), (term.name for term in schema.categories), strict=True))
+    if not sizes:
+        return
+    (largest, name), dense = sizes[-1], len(schema.numbers) + sum(size for size, _ in sizes[:-1])
+    if largest > limits.LEVELS:
+        problem = f"{quoted(name)} has more than the limit of {limits.LEVELS:,} levels"
+    elif dense > limits.DENSE_COEFFICIENTS:
+        problem = (
+            f"{quoted(sizes[-2][1])} has {sizes[-2][0]:,} levels or more, but the features beside "
+            f"the largest category are limited to {limits.DENSE_COEFFICIENTS:,} coefficients"
+        )
+    elif largest * dense > limits.LEVEL_CELLS:
+        problem = (
+            f"{quoted(name)} has {largest:,} levels or more, which times {dense:,} other "
+            f"coefficients is past the limit of {limits.LEVEL_CELLS:,}"
+        )
+    else:
+        return
+    raise InputError(f"column {problem}; group its levels, or leave it out with --exclude")
+
+
+class _Scanner:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.schema = plan, plan.schema
+        self.columns = plan.schema.needed(whole=plan.tracked)
+        self.sampled = sample_size(len(self.columns))
+        self._ceilings: dict[int, np.uint64] = {}
+
+    def tighten(self, so_far: Summary) -> None:
+        for piece in so_far.slices:
+            for fold in piece.folds.values():
+                refuse_too_many_levels(self.schema, fold.levels)
+            if piece.sample and len(piece.sample.hashes) == self.sampled:
+                place = int(np.searchsorted(self.plan.edges, piece.first, "right"))
+                self._ceilings[place] = piece.sample.hashes.max()
+
+    def summarise(self, pending: PendingChunk) -> Summary:
+        plan, schema = self.plan, self.schema
+        batch = schema.read(pending(), self.columns)
+        rows = batch.rows
+        refuse_too_many_levels(schema, rows.levels)
+        hashes = keys = np.zeros(0, np.uint64)
+        if plan.folds or plan.tracked:
+            hashes = row_hashes(batch.table, batch.table, len(rows))
+            keys = row_hashes(batch.table, schema.key, len(rows)) if schema.key else hashes
+        positions = plan.split.positions(batch.table, keys) if plan.split else np.zeros(len(rows))
+        counted = usable(rows)
+        kept = counted & ~np.isnan(positions)
+        without_target = int(np.isnan(rows.target).sum())
+        left_out = {
+            "without a target": without_target,
+            "with a weight of zero": len(rows) - without_target - int(counted.sum()),
+            "without a time": int(counted.sum() - kept.sum()),
+        }
+        if plan.split or plan.folds:
+            slices = self._slices(batch, positions, kept, hashes, keys)
+        else:
+            slices = (
+                [Slice(0, 0, {0: Moments.of(rows, np.flatnonzero(kept))})] if kept.any() else []
+            )
+        traces = None
+        if plan.tracked:
+            traces = Traces(hashes, keys if schema.key else keys[:0], _scales(rows, kept))
+        return Summary(slices, {why: count for why, count in left_out.items() if count}, traces)
+
+    def _slices(
+        self, batch: Batch, positions: Floats, kept: Mask, hashes: Hashes, keys: Hashes
+    ) -> list[Slice]:
+        edges = self.plan.edges
+        if len(edges) == 1:
+            places = (positions >= edges[0]).astype(np.intp)
+        else:
+            places = np.searchsorted(edges, positions, "right")
+        folds = fold_of(keys) if self.plan.folds else 0
+        if self.plan.split and not self.plan.split.by_time:
+            folds = folds * (places == 0)  # these held-out rows will never train
+        cells: dict[int, dict[int, Indices]] = {}
+        for label, chosen in by_label(np.where(kept, places * FOLDS + folds, -1)):
+            cells.setdefault(label // FOLDS, {})[label % FOLDS] = chosen
+        slices = []
+        for place, by_fold in cells.items():
+            chosen = np.concatenate(list(by_fold.values()))
+            its_positions = positions[chosen]
+            moments = {fold: Moments.of(batch.rows, rows) for fold, rows in by_fold.items()}
+            piece = Slice(float(its_positions.min()), float(its_positions.max()), moments)
+            if self.plan.tracked:
+                piece.checksum = int(hashes[chosen].sum())
+                chosen = chosen[hashes[chosen] <= self._ceilings.get(place, _ANY_HASH)]
+                chosen = chosen[smallest(hashes[chosen], self.sampled)]
+                piece.sample = Sample(hashes[chosen], plain_table(batch, chosen))
+            slices.append(piece)
+        return slices
+
+
+def plain_table(batch: Batch, chosen: Indices) -> pa.Table:
+    """Some typed rows, with levels as text so that batches can be joined."""
+    taken = pa.record_batch(batch.table).take(chosen)
+    columns = [
+        cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        for cells in taken.columns
+    ]
+    return pa.table(columns, names=taken.schema.names)
+
+
+def _scales(rows: Rows, kept: Mask) -> Floats:
+    chosen = np.flatnonzero(kept)
+    runs = np.array_split(chosen, min(8, max(1, len(chosen) // 1000))) if len(chosen) else []
+    thinned = [rows[run[:: max(1, len(run) // 300)]] for run in runs]
+    scales = [mean_log_size(np.column_stack([each.numbers, each.target])) for each in thinned]
+    return np.array(scales).reshape(len(runs), rows.numbers.shape[1] + 1)

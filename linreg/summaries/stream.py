@@ -1,0 +1,67 @@
+"""The training rows, for the few steps that need more than their summary."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from linreg.base.parallel import ordered_map
+from linreg.features.design import Design
+from linreg.features.rows import Rows
+from linreg.features.schema import Schema
+from linreg.features.split import Split
+from linreg.reading.chunk import PendingChunk, Source
+from linreg.summaries.scan import usable
+
+T = TypeVar("T")
+
+
+class RowStream(Protocol):
+    def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
+        """The function of each batch, in order. Batches are aligned to the design, never empty."""
+        ...
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """Rows in memory."""
+
+    rows: Rows
+
+    def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
+        step = 65_536 if self.rows.numbers.shape[1] <= 256 else 12_500
+        return ordered_map(
+            function, (self.rows[at : at + step] for at in range(0, len(self.rows), step))
+        )
+
+
+@dataclass(frozen=True)
+class SourceRows:
+    """Rows read anew from their sources. Held-out rows never leave it."""
+
+    sources: Sequence[Source]
+    schema: Schema
+    design: Design
+    split: Split | None
+
+    def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
+        schema, split = self.schema, self.split
+        columns = schema.needed(whole=bool(split and not split.by_time and not schema.key))
+        request = schema.request(columns)
+
+        def apply(pending: PendingChunk) -> list[T]:
+            batch = schema.read(pending(), columns)
+            rows, kept = batch.rows, usable(batch.rows)
+            if split:
+                kept &= split.trains(split.positions(batch.table))
+            if not kept.any():
+                return []
+            rows = self.design.align(rows if kept.all() else rows[np.flatnonzero(kept)])
+            if rows.codes.size and rows.codes.min() < 0:
+                raise ConnectionError(f"{batch.chunk.origin} changed while it was being read")
+            return [function(rows)]
+
+        chunks = (pending for source in self.sources for pending in source.chunks(request))
+        for results in ordered_map(apply, chunks):
+            yield from results

@@ -1,0 +1,126 @@
+"""All that is kept of a file: moments by position and fold, and bounded samples of its rows."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from linreg.base.arrays import Floats, Hashes
+from linreg.summaries.moments import Moments
+
+HASHES_KEPT = 2**18
+_SCALES_KEPT = 1000
+
+
+def sample_size(columns: int) -> int:
+    return min(10_000, max(1_000, 1_000_000 // columns))
+
+
+def smallest(hashes: Hashes, count: int) -> np.ndarray[tuple[int], np.dtype[np.intp]]:
+    """The places of the smallest hashes, in their order."""
+    bound = (
+        np.partition(hashes, count - 1)[count - 1] if len(hashes) > count else np.uint64(2**64 - 1)
+    )
+    return np.flatnonzero(hashes <= bound)[:count]
+
+
+class Sample(Struct, array_like=True):
+    """The rows with the smallest hashes: a fair sample that is the same in any order."""
+
+    hashes: Hashes
+    table: pa.Table
+
+    @classmethod
+    def merge(cls, parts: Sequence["Sample"]) -> "Sample":
+        hashes = np.concatenate([part.hashes for part in parts])
+        table = pa.concat_tables([part.table for part in parts])
+        kept = smallest(hashes, sample_size(table.num_columns))
+        return cls(hashes[kept], table.take(kept))
+
+
+class Slice(Struct, array_like=True):
+    """The rows between two positions."""
+
+    first: float
+    last: float
+    folds: dict[int, Moments]
+    checksum: int = 0  # the sum of the rows' hashes
+    sample: Sample | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(fold.rows for fold in self.folds.values())
+
+    def moments(self) -> Moments:
+        return Moments.merge([self.folds[fold] for fold in sorted(self.folds)])
+
+    @classmethod
+    def merge(cls, parts: Sequence["Slice"]) -> "Slice":
+        if len(parts) == 1:
+            return parts[0]
+        folds = sorted({fold for part in parts for fold in part.folds})
+        samples = [part.sample for part in parts if part.sample]
+        return cls(
+            min(part.first for part in parts),
+            max(part.last for part in parts),
+            {f: Moments.merge([part.folds[f] for part in parts if f in part.folds]) for f in folds},
+            sum(part.checksum for part in parts) % 2**64,
+            Sample.merge(samples) if samples else None,
+        )
+
+
+class Traces(Struct, array_like=True):
+    """What the data checks compare new rows with."""
+
+    row_hashes: Hashes  # the smallest ones, repeats included
+    key_hashes: Hashes
+    scales: Floats  # for runs of consecutive rows, the mean log size of each number and the target
+
+    @classmethod
+    def merge(cls, parts: Sequence["Traces"]) -> "Traces":
+        def kept(hashes: list[Hashes]) -> Hashes:
+            joined = np.concatenate(hashes)
+            return (
+                np.partition(joined, HASHES_KEPT)[:HASHES_KEPT]
+                if len(joined) > HASHES_KEPT
+                else joined
+            )
+
+        return cls(
+            kept([part.row_hashes for part in parts]),
+            kept([part.key_hashes for part in parts]),
+            np.concatenate([part.scales for part in parts])[-_SCALES_KEPT:],
+        )
+
+
+def mean_log_size(values: Floats) -> Floats:
+    """By column, ignoring zeros and gaps.
+
+    A change of unit shifts it, and an outlier hardly does.
+    """
+    sizes = np.abs(values)
+    counted = sizes > 0
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.log(np.where(counted, sizes, 1)).sum(axis=0) / counted.sum(axis=0))
+
+
+class Summary(Struct, array_like=True):
+    slices: list[Slice]
+    left_out: dict[str, int]  # row counts, by reason
+    traces: Traces | None = None
+
+    @classmethod
+    def merge(cls, parts: Sequence["Summary"], edges: Sequence[float]) -> "Summary":
+        """Joins the slices that no edge separates. None may straddle an edge."""
+        between = defaultdict(list)
+        for piece in (piece for part in parts for piece in part.slices):
+            between[bisect_right(edges, piece.first)].append(piece)
+        traces = [part.traces for part in parts if part.traces]
+        return cls(
+            [Slice.merge(between[place]) for place in sorted(between)],
+            dict(sum((Counter(part.left_out) for part in parts), Counter())),
+            Traces.merge(traces) if traces else None,
+        )
