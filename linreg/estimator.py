@@ -1,0 +1,353 @@
+"""A scikit-learn estimator over the same core as the command line."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any, Literal, Self
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from linreg.base import limits
+from linreg.base.arrays import Floats
+from linreg.base.errors import InputError
+from linreg.base.settings import Objective, Reading, Roles, Tuning
+from linreg.evaluation.coefficients import coefficient_table
+from linreg.features.design import Design
+from linreg.features.hashing import row_hashes
+from linreg.features.rows import Rows
+from linreg.features.schema import Schema
+from linreg.features.split import fold_of
+from linreg.features.terms import Factor, Term
+from linreg.fitting import SOLVERS, Fit, Prepared, prepare, prepare_moments, run_only_solver
+from linreg.model import Model
+from linreg.reading.columns import Column
+from linreg.reading.memory import MemoryTable
+from linreg.summaries.dataset import Dataset
+from linreg.summaries.ingest import ingest
+from linreg.summaries.moments import Moments
+from linreg.summaries.scan import Plan, by_label, scan
+from linreg.summaries.stream import HeldRows, RowStream
+from linreg.summaries.summary import Slice
+
+_TARGET, _WEIGHT = "(target)", "(weight)"
+
+
+class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Linear regression that needs no scaling, encoding or tuning.
+
+    The parameters are the command line's options of the same names. Text, boolean and date
+    columns of a data frame or Arrow table, and missing values, are handled as they are there.
+    """
+
+    n_features_in_: int
+    _seen: Slice
+
+    def __init__(
+        self,
+        solver: str = "analytic",
+        *,
+        fit_intercept: bool = True,
+        l2: float | Literal["auto"] = 0.0,
+        l1: float | Literal["auto"] = 0.0,
+        noise: str = "normal",
+        robust_errors: bool = False,
+        features: Sequence[str] | None = None,
+        categorical: Sequence[str] | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        max_epochs: int | None = None,
+        precondition: str = "whiten",
+        seed: int = 0,
+    ) -> None:
+        self.solver = solver
+        self.fit_intercept = fit_intercept
+        self.l2 = l2
+        self.l1 = l1
+        self.noise = noise
+        self.robust_errors = robust_errors
+        self.features = features
+        self.categorical = categorical
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_epochs = max_epochs
+        self.precondition = precondition
+        self.seed = seed
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        objective, tuning = self._settings(Objective), self._settings(Tuning)
+        if self.solver not in SOLVERS:
+            raise InputError(f"solver must be one of {', '.join(SOLVERS)}, not {self.solver!r}")
+        prepared = self._prepare(X, y, sample_weight, objective)
+        return self._adopt(run_only_solver(self.solver, prepared, tuning))
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Adds rows. The result is the exact fit to all rows so far, whichever the solver."""
+        objective = self._settings(Objective)
+        if objective.noise != "normal" or objective.robust_errors:
+            raise InputError("Student-t noise and robust errors need all rows at once; use fit")
+        if not hasattr(self, "fit_"):
+            prepared = self._prepare(X, y, sample_weight, objective)
+            return self._adopt(run_only_solver("analytic", prepared, Tuning()))
+        schema = self.fit_.prepared.schema
+        if self._reads_tables:
+            table = _with_roles(MemoryTable.of(X).table, y, sample_weight)
+            schema = msgspec.structs.replace(
+                schema,
+                columns=(
+                    *(c for c in schema.columns if c.name != _WEIGHT),
+                    Column(_WEIGHT, "number"),
+                ),
+                weight=None if sample_weight is None else _WEIGHT,
+            )
+            added = scan(MemoryTable(table), Plan(schema, folds=_searches(objective))).slices
+        else:
+            added = [_summarised(self._rows(X, y, sample_weight, reset=False), objective)]
+        self._seen = Slice.merge([self._seen, *added])
+        prepared = prepare_moments(schema, _folds(self._seen), objective, None, "keep")
+        return self._adopt(run_only_solver("analytic", prepared, Tuning()))
+
+    def predict(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        design: Design = self.fit_.prepared.problem.design
+        return np.concatenate([design.apply(rows, self.fit_.weights) for rows in self._batches(X)])
+
+    def predict_interval(self, X: Any, level: float = 0.95, *, of_mean: bool = False) -> Floats:
+        """Each row's lower and upper bound: for a new value or, with `of_mean`, for its mean."""
+        model = self.model_
+        spread = np.concatenate([model.spread(rows, of_mean=of_mean) for rows in self._batches(X)])
+        margins = model.quantile(level, of_mean=of_mean) * spread
+        return np.asarray(self.predict(X)[:, None] + np.outer(margins, [-1, 1]))
+
+    def summary(self) -> str:
+        """The coefficient table and the fit's figures, as `linreg fit` prints them."""
+        from linreg.report.terminal import as_text, fit_view
+
+        check_is_fitted(self)
+        return as_text(fit_view(self.fit_))
+
+    def coefficient_table(self, level: float = 0.95) -> Any:
+        """A data frame of estimates, standard errors, t and p values and confidence intervals."""
+        check_is_fitted(self)
+        return coefficient_table(self.fit_, level).to_pandas().set_index("term")
+
+    @property
+    def model_(self) -> Model:
+        check_is_fitted(self)
+        return self.fit_.model
+
+    @property
+    def notices_(self) -> list[str]:
+        check_is_fitted(self)
+        return [*self.fit_.prepared.notices, *self.fit_.notices]
+
+    @property
+    def coef_names_(self) -> list[str]:
+        check_is_fitted(self)
+        design = self.fit_.prepared.problem.design
+        return [design.names[at] for at in _slopes(design)]
+
+    def _settings(self, kind: Any) -> Any:
+        values = {name: getattr(self, name) for name in kind.__struct_fields__}
+        plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in values.items()}
+        try:
+            return msgspec.convert(plain, kind)
+        except msgspec.ValidationError as error:
+            raise InputError(f"invalid parameter: {error}") from None
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, objective: Objective) -> Prepared:
+        if y is None:
+            raise InputError("LinearRegression requires y to be passed, but the target y is None")
+        self._reads_tables = _is_table(X) and bool(
+            self.features or self.categorical or not _is_numeric(X)
+        )
+        if not self._reads_tables:
+            if self.features or self.categorical:
+                raise InputError("features and categorical need named columns: pass a data frame")
+            rows = self._rows(X, y, sample_weight, reset=True)
+            self._seen = _summarised(rows, objective)
+            names = tuple(getattr(self, "feature_names_in_", ())) or self.n_features_in_
+            schema = _numeric_schema(names, bool(self.fit_intercept))
+            return prepare_moments(schema, _folds(self._seen), objective, partial(_held, rows))
+        table = MemoryTable.of(X).table
+        self.n_features_in_, self.feature_names_in_ = (
+            table.num_columns,
+            np.array(table.column_names, object),
+        )
+        categorical = tuple(self.categorical or ())
+        roles = Roles(
+            _TARGET,
+            features=tuple(self.features or table.column_names),
+            categorical=categorical,
+            numeric=tuple(
+                f.name for f in table.schema if _is_number(f.type) and f.name not in categorical
+            ),
+            weight=None if sample_weight is None else _WEIGHT,
+            intercept=bool(self.fit_intercept),
+        )
+        dataset = Dataset([MemoryTable(_with_roles(table, y, sample_weight))], Reading())
+        ingested = ingest(dataset, roles, None, folds=_searches(objective))
+        self._seen = ingested.train
+        return prepare(ingested, objective, "keep")
+
+    def _adopt(self, fit: Fit) -> Self:
+        problem = fit.prepared.problem
+        if self.robust_errors:
+            _ = fit.model  # needs the rows
+        problem.forget_rows()
+        self.fit_, self.status_ = fit, fit.status
+        self.l1_, self.l2_ = problem.l1, problem.l2
+        self.coef_ = fit.weights[_slopes(problem.design)]
+        self.intercept_ = float(fit.weights[problem.design.bias])
+        for notice in fit.notices:
+            warnings.warn(notice, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _matrix(self, X: Any, *, reset: bool) -> Floats:
+        is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
+        if is_plain and reset and not hasattr(self, "feature_names_in_"):
+            self.n_features_in_ = X.shape[1]
+            return np.asarray(X)
+        if isinstance(X, pa.Table | pa.RecordBatch):
+            X = X.to_pandas()
+        if (
+            not reset
+            and hasattr(X, "iloc")
+            and set(names := list(getattr(self, "feature_names_in_", []))) <= set(X)
+        ):
+            X = X[names or X.columns]
+        finite = False if reset else "allow-nan"  # fitting finds infinities on its way
+        matrix: Floats = validate_data(
+            self, X, reset=reset, dtype=np.float64, ensure_all_finite=finite
+        )
+        return matrix
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Rows:
+        matrix = self._matrix(X, reset=reset)
+        if matrix.shape[1] > limits.DENSE_COEFFICIENTS:
+            raise InputError(f"X has more than the limit of {limits.DENSE_COEFFICIENTS:,} columns")
+        rows = Rows.of_matrix(matrix, _target(y, len(matrix)), _weights(sample_weight, len(matrix)))
+        return (
+            rows
+            if rows.weights is None or rows.weights.all()
+            else rows[np.flatnonzero(rows.weights)]
+        )
+
+    def _batches(self, X: Any) -> list[Rows]:
+        design: Design = self.fit_.prepared.problem.design
+        if self._reads_tables:
+            return [
+                design.read(chunk())
+                for chunk in MemoryTable.of(X).chunks(design.request(Reading()))
+            ]
+        matrix = self._matrix(X, reset=False)
+        return [Rows.of_matrix(matrix, np.broadcast_to(np.nan, len(matrix)))]
+
+
+def _is_table(X: Any) -> bool:
+    return hasattr(X, "columns") and (hasattr(X, "iloc") or hasattr(X, "__arrow_c_stream__"))
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    )
+
+
+def _is_numeric(X: Any) -> bool:
+    if hasattr(X, "iloc"):
+        return all(dtype.kind in "fiub" for dtype in X.dtypes)
+    return isinstance(X, pa.Table | pa.RecordBatch) and all(map(_is_number, X.schema.types))
+
+
+def _target(y: Any, count: int) -> Floats:
+    if not (type(y) is np.ndarray and y.dtype == np.float64 and y.ndim == 1):
+        y = column_or_1d(
+            check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True
+        )
+    if len(y) != count:
+        raise InputError(f"X has {count} rows but y has {len(y)}: inconsistent numbers of samples")
+    if not -limits.LARGEST_VALUE < y.min() <= y.max() < limits.LARGEST_VALUE:
+        raise InputError("Input y contains NaN, infinity or a value too large")
+    return np.asarray(y)
+
+
+def _weights(sample_weight: Any, count: int) -> Floats | None:
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, np.float64)
+    weights = np.full(count, weights) if weights.ndim == 0 else weights
+    if weights.shape != (count,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but X has {count} rows")
+    if not (weights.min() >= 0 and 0 < weights.max() < limits.LARGEST_VALUE):
+        raise InputError(
+            "sample weights must be finite and not negative, with at least one non-zero"
+        )
+    return weights
+
+
+def _with_roles(table: pa.Table, y: Any, sample_weight: Any) -> pa.Table:
+    table = table.append_column(_TARGET, [_target(y, len(table))])
+    weights = _weights(sample_weight, len(table))
+    return table if weights is None else table.append_column(_WEIGHT, [weights])
+
+
+def _searches(objective: Objective) -> bool:
+    return "auto" in (objective.l1, objective.l2)
+
+
+def _summarised(rows: Rows, objective: Objective) -> Slice:
+    def of_batch(batch: Rows) -> Slice:
+        with np.errstate(invalid="ignore", over="ignore"):
+            if not _searches(objective):
+                return Slice(0, 0, {0: Moments.of(batch)})
+            # A few columns tell rows apart well enough to deal them into folds.
+            some = {
+                str(at): pa.array(each)
+                for at, each in enumerate([batch.target, *batch.numbers.T[:3]])
+            }
+            dealt = by_label(fold_of(row_hashes(some, some, len(batch))))
+            return Slice(0, 0, {fold: Moments.of(batch, chosen) for fold, chosen in dealt})
+
+    parts: list[Slice] = []
+    for part in HeldRows(rows).map(of_batch):
+        if any(max(m.high.max(), -m.low.min()) > limits.LARGEST_VALUE for m in part.folds.values()):
+            raise InputError("Input X contains infinity or a value too large")
+        parts = [Slice.merge([*parts, part])] if len(parts) >= 32 else [*parts, part]
+    return Slice.merge(parts)
+
+
+def _folds(seen: Slice) -> list[Moments]:
+    return [seen.folds[fold] for fold in sorted(seen.folds)]
+
+
+def _held(rows: Rows, design: Design) -> tuple[RowStream, Callable[[], Rows]]:
+    return HeldRows(replace(rows, levels=design.levels)), lambda: rows[:: len(rows) // 10_000 + 1]
+
+
+@lru_cache(maxsize=8)
+def _numeric_schema(names: tuple[str, ...] | int, intercept: bool) -> Schema:
+    names = tuple(f"x{at}" for at in range(names)) if isinstance(names, int) else names
+    columns = tuple(Column(name, "number") for name in names)
+    return Schema(
+        columns, _TARGET, tuple(Term(name, (Factor(name),)) for name in names), intercept=intercept
+    )
+
+
+def _slopes(design: Design) -> np.ndarray:
+    """Every number, in the input's order, and then the levels and indicators."""
+    count = len(design.numbers)
+    if design.size == count + 1:
+        return np.arange(count)
+    others = design.reported[(design.reported >= count) & (design.reported != design.bias)]
+    return np.append(np.arange(count), others)

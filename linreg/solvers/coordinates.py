@@ -1,0 +1,79 @@
+"""The coordinates in which gradient steps are taken. They depend on the features alone."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from linreg.base.arrays import Floats
+from linreg.features.row_map import RowMap
+from linreg.solvers.factor import Factor
+from linreg.solvers.quadratic import Quadratic
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """θ stands for the point with d = basis · θ_dense and a = scales · θ_groups − means · d."""
+
+    quadratic: Quadratic
+    basis: Floats
+    means: Floats
+    scales: Floats
+    target_origin: float
+
+    @classmethod
+    def of(cls, kind: str, quadratic: Quadratic, factor: Factor) -> "Coordinates":
+        weights = factor.group_weights
+        scales = 1 / np.sqrt(np.where(weights > 0, weights, np.inf))
+        means, origin = factor.group_means[:, :-1], quadratic.target_centre
+        if kind == "whiten":
+            return cls(quadratic, factor.whitening, means, scales, origin)
+        if kind == "standardize":
+            return cls(quadratic, np.eye(quadratic.width), np.zeros(means.shape), scales, origin)
+        uncentring = np.broadcast_to(-quadratic.centre / quadratic.scale, means.shape)
+        return cls(quadratic, np.diag(quadratic.scale), uncentring, np.sign(scales), 0.0)
+
+    @property
+    def width(self) -> int:
+        return int(self.basis.shape[1])
+
+    def start(self) -> Floats:
+        return np.zeros(self.width + len(self.scales))
+
+    def point(self, theta: Floats) -> Floats:
+        dense = self.basis @ theta[: self.width]
+        levels = self.scales * theta[self.width :] - self.means @ dense
+        return np.concatenate([dense, levels + (self.target_origin - self.quadratic.target_centre)])
+
+    def pull(self, gradient: Floats) -> Floats:
+        """A gradient with respect to the point, as one with respect to θ."""
+        dense, grouped = gradient[: len(self.basis)], gradient[len(self.basis) :]
+        return np.concatenate([(dense - grouped @ self.means) @ self.basis, self.scales * grouped])
+
+    def curvature(self, factor: Factor) -> float:
+        """A bound on the largest curvature, by power iteration."""
+        direction = np.random.default_rng(0).normal(size=len(self.start()))
+        at_start, length = self.pull(factor.gradient(self.point(self.start()))), 1.0
+        reach = 1 + float(np.abs(at_start).max())
+        for _ in range(50):
+            direction *= reach / max(float(np.linalg.norm(direction)), 1e-300)
+            direction = self.pull(factor.gradient(self.point(direction))) - at_start
+            length = float(np.linalg.norm(direction)) / reach
+        return 1.1 * length or 1.0
+
+    @cached_property
+    def row_map(self) -> RowMap:
+        quadratic, design = self.quadratic, self.quadratic.design
+        weights = np.zeros((design.size, self.width))
+        weights[quadratic.dense] = self.basis / quadratic.scale[:, None]
+        origin = np.append(design.fills, np.zeros(design.size - len(design.fills)))
+        weights[design.bias] += (origin[quadratic.dense] - quadratic.centre) @ weights[
+            quadratic.dense
+        ]
+        grouped = (
+            slice(design.bias, design.bias + 1)
+            if design.largest is None
+            else design.block(design.largest)
+        )
+        weights[grouped] -= self.means @ self.basis
+        return RowMap(weights, self.scales)

@@ -1,0 +1,105 @@
+"""Names what is degenerate or suspicious about the training table."""
+
+import numpy as np
+
+from linreg.base.arrays import Indices
+from linreg.base.errors import listed, quoted
+from linreg.features.design import Design
+from linreg.solvers.problem import Problem
+
+_MOST_DEPENDENCIES = 5
+
+
+def notices(problem: Problem) -> list[str]:
+    return [*_constant_columns(problem), *_dependencies(problem), *_suspicious_fit(problem)]
+
+
+def _constant_columns(problem: Problem) -> list[str]:
+    design, moments = problem.design, problem.moments
+    numbers, categories = design.matters
+    empty = moments.low > moments.high
+    kinds: dict[str, list[str]] = {"empty": [], "constant": []}
+    for at in np.flatnonzero(~numbers).tolist():
+        kinds["empty" if empty[at] else "constant"].append(design.numbers[at].name)
+    for at, term in enumerate(design.categories):
+        if not categories[at] and at != design.carrier:
+            kinds["constant"].append(term.name)
+    return [
+        f"Left out as {kind} in the training rows: {listed(names, 30)}."
+        for kind, names in kinds.items()
+        if names
+    ]
+
+
+def _dependencies(problem: Problem) -> list[str]:
+    design, factor, quadratic = problem.design, problem.factor, problem.quadratic
+    rows, count = problem.moments.rows, len(design.reported)
+    if problem.penalised:
+        return []
+    if rows <= count and rows <= factor.rank:
+        return [
+            f"{rows} rows cannot determine {count} coefficients and the noise: this is the exact "
+            "fit of least norm, and has no standard errors. Add rows, or a penalty: --l2 auto."
+        ]
+    found: dict[frozenset[int], dict[str, None]] = {}
+    for move in factor.null_space.T[:200]:
+        involved = quadratic.dense[np.abs(move) > 1e-6 * np.abs(move).max()]
+        names = _term_names(design, involved)
+        if design.largest is not None and np.ptp(factor.group_means[:, :-1] @ move) > 1e-6:
+            names.append(design.categories[design.largest].name)
+        owners = np.searchsorted(design.offsets, involved, "right")
+        terms = frozenset(np.where(owners > 0, -owners, involved).tolist())
+        found.setdefault(terms, {}).update(dict.fromkeys(names))
+    messages = [
+        f"These depend on each other exactly: {listed(names, 12)}. "
+        "Predictions are unaffected, but their "
+        "coefficients share the effect and have no standard errors."
+        for names in list(found.values())[:_MOST_DEPENDENCIES]
+    ]
+    if len(found) > _MOST_DEPENDENCIES:
+        messages.append(f"{factor.width - factor.dense_rank:,} columns in all depend on others.")
+    if (unstable := quadratic.dense[factor.inflation > 1e6]).size:
+        messages.append(
+            f"These are nearly collinear: {listed(_term_names(design, unstable))}. Their "
+            "coefficients will swing with small changes in the data; --l2 auto steadies them."
+        )
+    return messages
+
+
+def _term_names(design: Design, coefficients: Indices) -> list[str]:
+    """The coefficients' names; a category with many levels among them is named as a whole."""
+    owners = np.searchsorted(design.offsets, coefficients, "right") - 1
+    names = (
+        design.categories[owner].name
+        if owner >= 0 and (owners == owner).sum() > 2
+        else design.names[at]
+        for at, owner in zip(coefficients, owners, strict=True)
+    )
+    return list(dict.fromkeys(names))
+
+
+def _suspicious_fit(problem: Problem) -> list[str]:
+    design, quadratic, moments = problem.design, problem.quadratic, problem.moments
+    target = quoted(design.target)
+    if moments.low[-1] == moments.high[-1]:
+        return [f"The target {target} is constant, so there is nothing to explain and no R²."]
+    messages = []
+    explained = quadratic.gram[-1, :-1] ** 2 / quadratic.target_spread
+    if (
+        design.centred
+        and moments.rows >= 10
+        and (leaking := quadratic.dense[explained > 0.999]).size
+    ):
+        messages.append(
+            f"{listed(_term_names(design, leaking))} all but equals the target {target}, up to "
+            "scale. If it is not known at prediction time, that is leakage: --exclude it."
+        )
+    if problem.factor.floor < 1e4 * problem.resolution and moments.rows > problem.factor.rank:
+        used = quadratic.dense[
+            np.abs(problem.factor.minimum[: quadratic.width]) ** 2 > 1e-12 * quadratic.target_spread
+        ]
+        messages.append(
+            f"The fit is perfect: {target} can be computed from "
+            f"{listed(_term_names(design, used)) or 'the features'}. Check for leakage."
+        )
+    return messages

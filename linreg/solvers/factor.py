@@ -1,0 +1,149 @@
+"""A triangular factor of the quadratic form, with the groups eliminated exactly.
+
+With d a point's dense part and a its group levels, twice the smooth objective is
+
+    ‖R d − z‖² + Σ weight · (a + M d − m)² + floor.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack, qr
+
+from linreg.base.arrays import Floats, Indices
+from linreg.solvers.quadratic import Quadratic
+
+# Cross-products cannot tell a smaller squared pivot from rounding.
+_PIVOT_TOLERANCE = 1e-11
+
+
+@dataclass(frozen=True)
+class Factor:
+    upper: Floats  # rank × dense coordinates, triangular in the order of `pivots`
+    pivots: Indices
+    projected: Floats  # z
+    floor: float
+    group_means: Floats  # [M, m]
+    group_weights: Floats
+
+    @classmethod
+    def cholesky(cls, quadratic: Quadratic, l2: float = 0.0) -> "Factor":
+        width, ridge = quadratic.width, l2 * quadratic.exposure**2
+        weights = quadratic.shares + ridge[width:]
+        means = quadratic.cross / np.maximum(weights, 1e-300)[:, None]
+        schur = quadratic.gram - quadratic.cross.T @ means
+        schur.ravel()[: -1 : width + 2] += ridge[:width]
+        upper, pivots = np.zeros((0, width)), np.arange(width)
+        if width and schur.diagonal()[:-1].max() > _PIVOT_TOLERANCE:
+            upper, order, rank, _ = lapack.dpstrf(schur[:-1, :-1], tol=_PIVOT_TOLERANCE)
+            upper, pivots = np.triu(upper[:rank]), order.astype(np.intp) - 1
+        rank = len(upper)
+        projected = _solve(upper[:, :rank], schur[pivots[:rank], -1], transposed=True)
+        floor = max(float(schur[-1, -1] - projected @ projected), 0.0)
+        return cls(upper, pivots, projected, floor, means, weights)
+
+    def with_triangle(self, triangle: Floats, noise: Floats) -> "Factor":
+        """The same factor from a QR of the rows.
+
+        `noise` is what rounding alone can put in a column.
+        """
+        width = len(noise)
+        rotation, upper, pivots = qr(triangle[:, :width] / noise, mode="economic", pivoting=True)
+        rank = int((np.abs(upper.diagonal()) > 1).sum())
+        projected = rotation[:, :rank].T @ triangle[:, -1]
+        rest = triangle[:, -1] - rotation[:, :rank] @ projected
+        upper = upper[:rank] * noise[pivots]
+        return Factor(
+            upper, pivots, projected, float(rest @ rest), self.group_means, self.group_weights
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.pivots)
+
+    @property
+    def dense_rank(self) -> int:
+        return len(self.upper)
+
+    @cached_property
+    def rank(self) -> int:
+        return self.dense_rank + int(np.count_nonzero(self.group_weights))
+
+    @cached_property
+    def _row_space(self) -> tuple[Floats, Floats]:
+        basis, triangle = qr(self.upper.T, mode="economic")
+        return basis, triangle
+
+    def back(self, whitened: Floats) -> Floats:
+        """The shortest d with R d = whitened."""
+        result = np.zeros((self.width, *whitened.shape[1:]))
+        if self.dense_rank == self.width:
+            result[self.pivots] = _solve(self.upper, whitened)
+        elif self.dense_rank:
+            basis, triangle = self._row_space
+            result[self.pivots] = basis @ _solve(triangle, whitened, transposed=True)
+        return result
+
+    @cached_property
+    def whitening(self) -> Floats:
+        """Maps coordinates in which the curvature is the identity to dense ones."""
+        return self.back(np.eye(self.dense_rank))
+
+    @cached_property
+    def inflation(self) -> Floats:
+        """Each dense coordinate's variance inflation factor."""
+        return np.asarray(np.einsum("ij,ij->i", self.whitening, self.whitening))
+
+    @cached_property
+    def null_space(self) -> Floats:
+        """A column for each dependent coordinate: a move of d that changes no fitted value."""
+        rank = self.dense_rank
+        moves = np.zeros((self.width, self.width - rank))
+        moves[self.pivots[:rank]] = -_solve(self.upper[:, :rank], self.upper[:, rank:])
+        moves[self.pivots[rank:], np.arange(self.width - rank)] = 1
+        return moves
+
+    def with_groups(self, moves: Floats) -> Floats:
+        """Moves of d, with the moves of the group levels that offset them."""
+        return np.concatenate([moves, -self.group_means[:, :-1] @ moves])
+
+    @cached_property
+    def minimum(self) -> Floats:
+        point = self.with_groups(self.back(self.projected))
+        point[self.width :] += self.group_means[:, -1]
+        return point
+
+    def _residuals(self, point: Floats) -> tuple[Floats, Floats]:
+        dense, means = point[: self.width], self.group_means
+        return (
+            self.upper @ dense[self.pivots] - self.projected,
+            point[self.width :] + means[:, :-1] @ dense - means[:, -1],
+        )
+
+    def decrement(self, point: Floats) -> float:
+        """Half the squared length of the whitened gradient: how far the loss can still fall."""
+        dense, grouped = self._residuals(point)
+        return float(dense @ dense + self.group_weights @ grouped**2) / 2
+
+    def gradient(self, point: Floats) -> Floats:
+        dense, grouped = self._residuals(point)
+        grouped *= self.group_weights
+        gradient = grouped @ self.group_means[:, :-1]
+        gradient[self.pivots] += dense @ self.upper
+        return np.concatenate([gradient, grouped])
+
+    def newton_step(self, gradient: Floats) -> Floats:
+        """The move that a gradient calls for, by two triangular solves."""
+        rank, grouped = self.dense_rank, gradient[self.width :]
+        dense = (gradient[: self.width] - grouped @ self.group_means[:, :-1])[self.pivots[:rank]]
+        step = self.with_groups(self.back(_solve(self.upper[:, :rank], dense, transposed=True)))
+        step[self.width :] += grouped / np.where(self.group_weights > 0, self.group_weights, np.inf)
+        return -step
+
+
+def _solve(upper: Floats, values: Floats, *, transposed: bool = False) -> Floats:
+    if not values.size:
+        return values
+    solution: Floats = lapack.dtrtrs(upper, values, trans=int(transposed))[0]
+    return solution

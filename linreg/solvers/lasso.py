@@ -1,0 +1,118 @@
+"""The minimum under an L1 penalty: coordinate descent on the cross-products."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from linreg.base.arrays import Floats
+from linreg.base.kernels import kernel
+from linreg.base.parallel import checkpoint
+from linreg.solvers.quadratic import Quadratic
+
+_SWEEPS_PER_ROUND = 20
+_MOST_ROUNDS = 500
+
+
+def minimum(
+    quadratic: Quadratic, l1: float, l2: float, start: Floats | None = None, accuracy: float = 1e-12
+) -> Floats:
+    point = np.zeros(quadratic.size) if start is None else start.copy()
+    thresholds, ridge = l1 * quadratic.exposure, l2 * quadratic.exposure**2
+    enough = accuracy * np.sqrt(quadratic.target_spread)
+    products = (quadratic.gram, quadratic.cross, quadratic.shares)
+    for _ in range(_MOST_ROUNDS):
+        if _sweep(*products, thresholds, ridge, point, _SWEEPS_PER_ROUND, enough) <= enough:
+            break
+        checkpoint()
+        _jump(quadratic, thresholds, ridge, point)
+    return point
+
+
+def _jump(quadratic: Quadratic, thresholds: Floats, ridge: Floats, point: Floats) -> None:
+    """Solves for the non-zero coordinates at once, which sweeps do slowly when columns correlate.
+
+    It stops where one of them reaches zero, and goes on without that one.
+    """
+    width = quadratic.width
+    for _ in range(50):
+        curvature = quadratic.shares + ridge[width:]
+        active = (point != 0) | (thresholds == 0)
+        dense, grouped = (
+            np.flatnonzero(active[:width]),
+            np.flatnonzero(active[width:] & (curvature > 0)),
+        )
+        if not len(dense):
+            return
+        extended = np.append(point[:width], -1)
+        gradient = np.append(
+            (quadratic.gram @ extended + point[width:] @ quadratic.cross)[:-1],
+            quadratic.cross @ extended + quadratic.shares * point[width:],
+        )
+        gradient += ridge * point + thresholds * np.sign(point)
+        cross = quadratic.cross[np.ix_(grouped, dense)]
+        means = cross / curvature[grouped, None]
+        # The damping keeps the system solvable when active columns depend on each other.
+        schur = (
+            quadratic.gram[np.ix_(dense, dense)] - cross.T @ means + np.diag(ridge[dense] + 1e-12)
+        )
+        _, move, failed = lapack.dposv(schur, gradient[width + grouped] @ means - gradient[dense])
+        if failed:
+            return
+        step = np.zeros(len(point))
+        step[dense] = move
+        step[width + grouped] = -gradient[width + grouped] / curvature[grouped] - means @ move
+        crossing = np.flatnonzero((point * (point + step) < 0) & (thresholds > 0))
+        if not len(crossing):
+            point += step
+            return
+        lengths = -point[crossing] / step[crossing]
+        point += lengths.min() * step
+        point[crossing[lengths.argmin()]] = 0
+
+
+@kernel
+def _sweep(
+    gram: Floats,
+    cross: Floats,
+    shares: Floats,
+    thresholds: Floats,
+    ridge: Floats,
+    point: Floats,
+    sweeps: int,
+    enough: float,
+) -> float:
+    """Returns the largest change to the fitted values that a coordinate made in the last sweep."""
+    width, largest = len(gram) - 1, 0.0
+    for _ in range(sweeps):
+        largest = 0.0
+        slope = -gram[width].copy()
+        for group in range(len(shares)):
+            at, pull = width + group, cross[group, width]
+            for column in range(width):
+                pull -= cross[group, column] * point[column]
+            if shares[group] > 0:
+                value = (
+                    np.sign(pull)
+                    * max(abs(pull) - thresholds[at], 0.0)
+                    / (shares[group] + ridge[at])
+                )
+                largest = max(largest, abs(value - point[at]) * np.sqrt(shares[group]))
+                point[at] = value
+            for column in range(width):
+                slope[column] += cross[group, column] * point[at]
+        for at in range(width):
+            if point[at]:
+                for column in range(width):
+                    slope[column] += gram[at, column] * point[at]
+        for at in range(width):
+            pull = gram[at, at] * point[at] - slope[at]
+            value = (
+                np.sign(pull) * max(abs(pull) - thresholds[at], 0.0) / (gram[at, at] + ridge[at])
+            )
+            change, point[at] = value - point[at], value
+            if change:
+                largest = max(largest, abs(change))
+                for column in range(width):
+                    slope[column] += gram[at, column] * change
+        if largest <= enough:
+            break
+    return largest

@@ -1,0 +1,93 @@
+"""Chooses penalties by cross-validation within the training rows, from per-fold summaries."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from linreg.base.arrays import Floats
+from linreg.base.errors import InputError
+from linreg.base.parallel import checkpoint
+from linreg.base.settings import Objective
+from linreg.features.design import Design
+from linreg.solvers import lasso
+from linreg.solvers.factor import Factor
+from linreg.solvers.quadratic import Quadratic
+from linreg.summaries.errors import squared_errors
+from linreg.summaries.moments import Moments
+
+CANDIDATES = 50
+
+
+@dataclass(frozen=True)
+class PenaltyPath:
+    name: str
+    strengths: Floats
+    rmse: Floats
+    chosen: float
+
+
+def choose_penalties(
+    objective: Objective, folds: Sequence[Moments], learn: Callable[[Moments], Design]
+) -> tuple[float, float, PenaltyPath | None]:
+    """The L1 and L2 strengths, and the search behind the last one that was searched."""
+    l1, l2 = objective.l1, objective.l2
+    if l1 != "auto" and l2 != "auto":
+        return l1, l2, None
+    if len(folds) < 2:
+        raise InputError(
+            "there are too few distinct rows to cross-validate a penalty; give a number"
+        )
+    trials = []
+    for held, validation in enumerate(folds):
+        rest = Moments.merge([*folds[:held], *folds[held + 1 :]])
+        trials.append((Quadratic.of(learn(rest), rest, penalised=True), validation))
+    if l1 != "auto":
+        strengths = np.geomspace(1e3, 1e-9, CANDIDATES)
+        path = _search("l2", strengths, [(l1, each) for each in strengths], trials)
+        return l1, path.chosen, path
+    strengths = _all_zero_strength(trials[0][0]) * np.geomspace(1, 1e-5, CANDIDATES)
+    ridges = [0.0, 1e-4, 1e-3, 1e-2, 1e-1, 1.0] if l2 == "auto" else [l2]
+    paths = [
+        _search("l1", strengths, [(each, ridge) for each in strengths], trials) for ridge in ridges
+    ]
+    best = int(np.argmin([path.rmse.min() for path in paths]))
+    return paths[best].chosen, ridges[best], paths[best]
+
+
+def _all_zero_strength(quadratic: Quadratic) -> float:
+    pulls = np.abs(np.append(quadratic.gram[-1, :-1], quadratic.cross[:, -1]))
+    held = quadratic.exposure > 0
+    return float((pulls[held] / quadratic.exposure[held]).max(initial=0)) or 1.0
+
+
+def _search(
+    name: str,
+    strengths: Floats,
+    candidates: Sequence[tuple[float, float]],
+    trials: Sequence[tuple[Quadratic, Moments]],
+) -> PenaltyPath:
+    total = np.zeros(len(candidates))
+    for quadratic, validation in trials:
+        checkpoint(f"cross-validating {name}")
+        coefficients = quadratic.coefficients(_minima(quadratic, candidates))
+        total += validation.weight * squared_errors(quadratic.design, coefficients, validation)
+    rmse = np.sqrt(total / sum(validation.weight for _, validation in trials))
+    return PenaltyPath(name, strengths, rmse, float(strengths[rmse.argmin()]))
+
+
+def _minima(quadratic: Quadratic, candidates: Sequence[tuple[float, float]]) -> Floats:
+    """The best point for each (l1, l2), as columns."""
+    if candidates[0][0]:
+        points = [np.zeros(quadratic.size)]
+        for l1, l2 in candidates:
+            points.append(lasso.minimum(quadratic, l1, l2, start=points[-1], accuracy=1e-7))
+        return np.column_stack(points[1:])
+    if quadratic.design.largest is not None:
+        return np.column_stack([Factor.cholesky(quadratic, l2).minimum for _, l2 in candidates])
+    # One eigendecomposition serves every ridge strength. The intercept is zero about the means.
+    exposure = quadratic.exposure[:-1]
+    values, vectors = np.linalg.eigh(quadratic.gram[:-1, :-1] / np.outer(exposure, exposure))
+    pulls = vectors.T @ (quadratic.gram[:-1, -1] / exposure)
+    shrunk = pulls[:, None] / (np.maximum(values, 0)[:, None] + [l2 for _, l2 in candidates])
+    return np.vstack([vectors @ shrunk / exposure[:, None], np.zeros(len(candidates))])

@@ -1,0 +1,169 @@
+"""The training loss as a quadratic form in well-scaled coordinates.
+
+A point is [dense coordinates, one level per group]. Dense columns are centred and scaled. The
+groups are the levels of the design's largest category, whose block of XᵀX is diagonal; without
+such a category there is one group, and its level is the intercept.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from linreg.base.arrays import Floats, Indices
+from linreg.features.design import Design
+from linreg.summaries.moments import Moments
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    design: Design
+    rows: int
+    dense: Indices  # the coefficient behind each dense coordinate
+    centre: Floats
+    scale: Floats
+    target_centre: float
+    gram: Floats  # mean products of the dense coordinates and, last, the target
+    cross: Floats  # groups × the same
+    shares: Floats  # each group's share of the weight; 0 where there is no intercept
+    # What a penalty sees of a point: standardised slopes, and effects of levels as they are.
+    exposure: Floats
+
+    @classmethod
+    def of(cls, design: Design, moments: Moments, *, penalised: bool = False) -> "Quadratic":
+        """A penalised form has every level, so that the fit does not depend on the reference."""
+        target_mean = float(moments.means()[-1])
+        dense = _free_coefficients(design, penalised)
+        gram, cross, shares = _products(design, moments, dense, target_mean)
+        origin = np.zeros(design.size + 1)
+        origin[: len(design.fills)], origin[-1] = design.fills, target_mean
+        origin, means = origin[np.append(dense, -1)], cross.sum(axis=0)
+        if design.centred:
+            # The target's origin is its mean already, and the bias must stay a column of ones.
+            means[-1] = 0
+            means[:-1][dense == design.bias] = 0
+            centre, move = origin + means, -means
+        else:
+            centre, move = np.zeros(len(origin)), origin
+        half = np.outer(move, cross.sum(axis=0) + move / 2)
+        gram += half + half.T
+        cross += np.outer(shares, move)
+        scale = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+        scale[-1] = 1
+        gram /= np.outer(scale, scale)
+        cross /= scale
+        exposure = np.where(dense < len(design.numbers), 1, (dense != design.bias) / scale[:-1])
+        return cls(
+            design,
+            moments.rows,
+            dense,
+            centre[:-1],
+            scale[:-1],
+            float(centre[-1]),
+            gram,
+            cross * design.centred,
+            shares * design.centred,
+            np.append(exposure, np.full(len(shares), float(design.largest is not None))),
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.dense)
+
+    @property
+    def size(self) -> int:
+        return len(self.dense) + len(self.shares)
+
+    @property
+    def target_spread(self) -> float:
+        return float(self.gram[-1, -1])
+
+    def coefficients(self, point: Floats) -> Floats:
+        """A point, or each column of several, in the data's units and the design's order."""
+        shifted = point.copy()
+        shifted[self.width :] += self.target_centre
+        return self.directions(shifted)
+
+    def directions(self, moves: Floats) -> Floats:
+        """How the coefficients change when a point moves."""
+        design = self.design
+        result = np.zeros((design.size, *moves.shape[1:]))
+        slopes = (moves[: self.width].T / self.scale).T
+        result[self.dense] = slopes
+        if design.largest is not None:
+            result[design.block(design.largest)] = moves[self.width :]
+        elif design.centred:
+            result[design.bias] = moves[self.width]
+        result[design.bias] -= self.centre @ slopes
+        return rebased(design, result)
+
+
+def rebased(design: Design, coefficients: Floats) -> Floats:
+    """The same model with every reference level at zero, in place."""
+    for category in range(len(design.categories)):
+        effects = coefficients[design.block(category)]
+        reference = effects[0].copy()
+        effects -= reference
+        coefficients[design.bias] += reference
+    if design.carrier is not None:
+        coefficients[design.block(design.carrier)] += coefficients[design.bias]
+        coefficients[design.bias] = 0
+    return coefficients
+
+
+def _free_coefficients(design: Design, penalised: bool) -> Indices:
+    free = [np.flatnonzero(design.varying), np.arange(len(design.numbers), design.bias)]
+    if penalised and design.largest is not None:
+        free.append(np.array([design.bias]))  # the groups shrink towards it
+    for category, names in enumerate(design.levels):
+        if category != design.largest and len(names) > 1:
+            block = design.block(category)
+            free.append(np.arange(block.start + (not penalised), block.stop))
+    return np.concatenate(free)
+
+
+def _products(
+    design: Design, moments: Moments, dense: Indices, target_mean: float
+) -> tuple[Floats, Floats, Floats]:
+    """Mean products about the fills: among the dense columns and target, and with the groups."""
+    gram, sums = moments.about(np.append(design.fills, target_mean), moments.gaps)
+    count, width = len(design.numbers), len(dense)
+    in_moments = np.concatenate(
+        [np.arange(count), count + np.searchsorted(moments.gaps, design.gaps), [-2]]
+    )
+    plain = np.append(np.flatnonzero(dense <= design.bias), width)
+    columns = np.append(in_moments[dense[plain[:-1]]], -1)
+    if not design.levels:
+        weight = moments.weight
+        return gram[columns][:, columns] / weight, gram[-2:-1, columns] / weight, np.ones(1)
+    # Each level of the moments gets a row: a dense column's, a group's, or a spare last one.
+    groups = 0 if design.largest is None else len(design.levels[design.largest])
+    row_of = np.full(design.size, width + 1 + groups)
+    row_of[dense] = np.arange(width)
+    if design.largest is not None:
+        row_of[design.block(design.largest)] = width + 1 + np.arange(groups)
+    place = row_of[
+        np.concatenate(
+            [
+                design.offsets[at] + design.lookup(at, names)
+                for at, names in enumerate(moments.levels)
+            ]
+        )
+    ]
+    table = np.zeros((width + groups + 2, width + 1))
+    np.add.at(table, (place[:, None], plain), sums[:, columns])
+    weights = np.bincount(place, moments.level_weights, len(table))
+    first, second = place[moments.pairs.first], place[moments.pairs.second]
+    for row, column in ((first, second), (second, first)):
+        kept = column < width
+        np.add.at(table, (row[kept], column[kept]), moments.pairs.weights[kept])
+    products = table[: width + 1]
+    levels = np.flatnonzero(dense > design.bias)
+    products[plain] = products[:, plain].T
+    products[np.ix_(plain, plain)] = gram[np.ix_(columns, columns)]
+    products[levels, levels] = weights[levels]
+    if groups:
+        cross, shares = table[width + 1 : -1], weights[width + 1 : -1]
+    else:
+        cross, shares = np.zeros((1, width + 1)), np.array([moments.weight])
+        cross[0, plain], cross[0, levels] = gram[-2, columns], weights[levels]
+    return products / moments.weight, cross / moments.weight, shares / moments.weight

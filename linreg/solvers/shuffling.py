@@ -1,0 +1,123 @@
+"""Serves the training rows in a new random order each epoch, in bounded memory."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from linreg.base.arrays import Floats
+from linreg.base.parallel import ordered_map
+from linreg.features.design import Design
+from linreg.features.rows import Rows
+from linreg.summaries.stream import HeldRows, RowStream
+
+T = TypeVar("T")
+
+HELD_BYTES = 32 * 2**20  # a table up to this size stays in memory
+BUFFER_BYTES = 16 * 2**20
+_RUN_ROWS = 16
+
+
+class Shuffler(RowStream, Protocol):
+    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Buffers that together hold each row once, each with the order in which to take its rows.
+
+        Every buffer draws from all over the table, so that sorted files do no harm.
+        """
+        ...
+
+
+def shuffler_for(rows: RowStream, design: Design, count: int, seed: int) -> Shuffler:
+    if isinstance(rows, HeldRows):
+        return _InMemory(rows)
+    if 8 * count * (len(design.numbers) + len(design.levels) + 2) > HELD_BYTES:
+        return _OnDisk(rows, design, seed)
+    return _InMemory(HeldRows(_from_records(np.concatenate(list(rows.map(_records))), design)))
+
+
+def _records(rows: Rows, order: np.ndarray | None = None) -> Floats:
+    count = rows.numbers.shape[1]
+    records = np.empty((len(rows), count + len(rows.codes) + 1 + (rows.weights is not None)))
+    where = slice(None) if order is None else order
+    records[where, :count] = rows.numbers
+    weights = [] if rows.weights is None else [rows.weights]
+    records[where, count:] = np.column_stack([*rows.codes, rows.target, *weights])
+    return records
+
+
+def _from_records(records: Floats, design: Design) -> Rows:
+    count, end = len(design.numbers), len(design.numbers) + len(design.levels)
+    codes = records[:, count:end].T.astype(np.int32, order="C")
+    weights = records[:, end + 1].copy() if records.shape[1] > end + 1 else None
+    return Rows(records[:, :count], codes, design.levels, records[:, end].copy(), weights)
+
+
+class _InMemory:
+    def __init__(self, held: HeldRows) -> None:
+        self._held = held
+
+    def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
+        return self._held.map(function)
+
+    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, np.ndarray]]:
+        rows = self._held.rows
+        buffers = rows.numbers.size * 8 // (BUFFER_BYTES // 4)
+        if buffers < 8:
+            yield rows, random.permutation(len(rows))
+            return
+        # Short runs of rows, then rows within a buffer: far kinder to the cache than one shuffle.
+        for starts in np.array_split(
+            random.permutation(np.arange(0, len(rows), _RUN_ROWS)), buffers
+        ):
+            chosen = (np.sort(starts)[:, None] + np.arange(_RUN_ROWS)).ravel()
+            buffer = rows[chosen[chosen < len(rows)]]
+            yield buffer, random.permutation(len(buffer))
+
+
+class _OnDisk:
+    """Batches are shuffled into a nameless scratch file; a buffer takes a slice of each."""
+
+    def __init__(self, rows: RowStream, design: Design, seed: int) -> None:
+        self._design = design
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+        def shuffled(batch: Rows) -> Floats:
+            return _records(
+                batch, np.random.default_rng([seed, len(batch)]).permutation(len(batch))
+            )
+
+        sizes = []
+        for records in rows.map(shuffled):
+            self._file.write(records.data)
+            sizes.append(len(records))
+            self._width = records.shape[1]
+        self._file.flush()
+        self._sizes = np.array(sizes)
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._buffers = int(self._sizes.sum()) * self._width * 8 // BUFFER_BYTES + 1
+
+    def _read(self, starts: Sequence[int], counts: Sequence[int]) -> Rows:
+        records, at = np.empty((sum(counts), self._width)), 0
+        for start, count in zip(starts, counts, strict=True):
+            if count:
+                os.preadv(
+                    self._file.fileno(), [records[at : at + count].data], start * self._width * 8
+                )
+                at += count
+        return _from_records(records, self._design)
+
+    def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
+        batches = zip(self._starts.tolist(), self._sizes.tolist(), strict=True)
+        return ordered_map(lambda batch: function(self._read([batch[0]], [batch[1]])), batches)
+
+    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, np.ndarray]]:
+        turns = random.integers(self._buffers, size=len(self._sizes))
+        for buffer in range(self._buffers):
+            part = (buffer + turns) % self._buffers
+            first, last = (self._sizes * each // self._buffers for each in (part, part + 1))
+            rows = self._read((self._starts + first).tolist(), (last - first).tolist())
+            yield rows, random.permutation(len(rows))

@@ -1,0 +1,106 @@
+"""Maximum likelihood under Student-t noise, which outliers in the target hardly move."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from linreg.base.arrays import Floats
+from linreg.base.settings import Tuning
+from linreg.features.rows import Rows
+from linreg.solvers.factor import Factor
+from linreg.solvers.likelihood import information_criteria
+from linreg.solvers.problem import Problem, Progress, Solution, UnsupportedError
+from linreg.solvers.quadratic import Quadratic
+from linreg.summaries.moments import Moments
+
+_MOST_STEPS = 500
+_FREEDOM_RANGE = (1.0, 200.0)
+_RESIDUALS_KEPT = 50_000
+
+
+@dataclass(frozen=True)
+class StudentLikelihood:
+    """Expectation–maximisation over the weights, the scale σ and the degrees of freedom ν.
+
+    Each step is a least-squares fit in which a row counts (ν + 1) / (ν + r²/σ²) times.
+    """
+
+    tuning: Tuning
+
+    def solve(self, problem: Problem) -> Solution:
+        if problem.penalised:
+            raise UnsupportedError("the Student-t likelihood takes no penalty")
+        base, design, count = problem.quadratic, problem.design, problem.moments.rows
+        progress = Progress(problem, "mle", tolerance=0)
+        rows = problem.shuffler(self.tuning.seed)
+        point = np.zeros(base.size)
+        least_variance = max(problem.resolution * 1e-8, 1e-290)
+        variance, freedom = max(base.target_spread, least_variance), 4.0
+        previous, settled = -math.inf, False
+        progress.record(point, 0)
+        for step in range(self.tuning.max_epochs or _MOST_STEPS):
+            look = partial(_weigh, problem, base.coefficients(point), variance, freedom)
+            parts: list[Moments] = []
+            samples: list[Floats] = []
+            total = 0.0
+            for moments, log_density, sample in rows.map(look):
+                parts = [Moments.merge([*parts, moments])]
+                total, samples = total + log_density, [*samples, sample]
+            log_likelihood = total - count * math.log(variance) / 2
+            if settled := abs(log_likelihood - previous) < max(1e-7, 1e-9 * count):
+                break
+            previous = log_likelihood
+            weighted = Quadratic.of(design, parts[0])
+            factor = Factor.cholesky(weighted)
+            point = _moved(factor.minimum, weighted, base)
+            progress.record(point, step + 1)
+            squares, weights = np.concatenate(samples, axis=1)
+            freedom = _best_freedom(squares, weights)
+            variance = max(factor.floor, least_variance)
+            if settled := variance == least_variance:  # most rows fit exactly
+                break
+        solution = progress.solution()
+        solution.status = "converged" if settled else "not_converged"
+        criteria = information_criteria(log_likelihood, problem.factor.rank + 2, count)
+        solution.details = {"sigma": math.sqrt(variance), "nu": freedom} | criteria
+        return solution
+
+
+def _weigh(
+    problem: Problem, coefficients: Floats, variance: float, freedom: float, rows: Rows
+) -> tuple[Moments, float, Floats]:
+    squares = (problem.design.apply(rows, coefficients) - rows.target) ** 2 / variance
+    weights = rows.weight_column() * (problem.moments.rows / problem.moments.weight)
+    stride = problem.moments.rows // _RESIDUALS_KEPT + 1
+    return (
+        Moments.of(rows.reweighted((freedom + 1) / (freedom + squares))),
+        float(weights @ _log_density(squares, freedom)),
+        np.array([squares[::stride], weights[::stride]]),
+    )
+
+
+def _log_density(squares: Floats, freedom: float) -> Floats:
+    constant = (
+        math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2) - math.log(freedom * math.pi) / 2
+    )
+    return constant - (freedom + 1) / 2 * np.log1p(squares / freedom)
+
+
+def _best_freedom(squares: Floats, weights: Floats) -> float:
+    from scipy.optimize import minimize_scalar
+
+    best = minimize_scalar(
+        lambda log_freedom: -weights @ _log_density(squares, math.exp(log_freedom)),
+        bounds=np.log(_FREEDOM_RANGE),
+        method="bounded",
+    )
+    return math.exp(best.x)
+
+
+def _moved(point: Floats, source: Quadratic, target: Quadratic) -> Floats:
+    """The same model in another weighting's coordinates."""
+    slopes = point[: source.width] / source.scale
+    offset = source.target_centre - target.target_centre + (target.centre - source.centre) @ slopes
+    return np.append(slopes * target.scale, point[source.width :] + offset)
