@@ -1,0 +1,1 @@
+"""Held-out errors, data checks, the promotion gate and backtests."""

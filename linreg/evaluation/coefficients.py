@@ -1,0 +1,54 @@
+"""A model's coefficients with their inference, as one table."""
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import stdtr, stdtrit
+
+from linreg.base.arrays import Floats
+from linreg.fitting import Fit
+
+
+def standardising_factors(fit: Fit) -> Floats:
+    """Each column's standard deviation over the target's."""
+    design, moments = fit.prepared.problem.design, fit.prepared.problem.moments
+    count = len(design.numbers)
+    gram, _ = moments.about(moments.means(), moments.gaps)
+    shares = np.concatenate(
+        [moments.missing_weights()[design.gaps] / moments.weight, [0], design.shares]
+    )
+    variances = np.append(gram.diagonal()[:count] / moments.weight, shares * (1 - shares))
+    return np.sqrt(np.maximum(variances, 0) / (moments.target_variance() or np.nan))
+
+
+def coefficient_table(fit: Fit, level: float = 0.95) -> pa.Table:
+    """NaN marks a figure that would not be valid."""
+    model = fit.model
+    design, known = model.design, model.uncertainty
+    reported = design.reported
+    estimates = model.weights[reported]
+    errors = known.standard_errors[reported] if known else np.full(len(reported), np.nan)
+    freedom = known.freedom if known else np.nan
+    problem = fit.prepared.problem
+    is_perfect = problem.factor.floor < 2 * problem.resolution  # t would measure rounding
+    ratios = estimates / np.where((errors > 0) & (not is_perfect), errors, np.nan)
+    margins = stdtrit(freedom, (1 + level) / 2) * errors
+    factors = np.where(reported == design.bias, np.nan, standardising_factors(fit)[reported])
+    return pa.table(
+        {
+            "term": pa.array([design.names[at] for at in reported], pa.string()),
+            "coefficient": estimates,
+            "standard_error": errors,
+            "t": ratios,
+            "p": 2 * stdtr(freedom, -np.abs(ratios)),
+            "low": estimates - margins,
+            "high": estimates + margins,
+            "standardised": estimates * factors,
+            "standardised_margin": margins * factors,
+        }
+    )
+
+
+def strongest(table: pa.Table, count: int) -> pa.Table:
+    """The rows of the largest standardised coefficients, largest first."""
+    sizes = np.nan_to_num(np.abs(table["standardised"].to_numpy()), nan=-1)
+    return table.take(np.argsort(-sizes, kind="stable")[:count])

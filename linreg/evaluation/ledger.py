@@ -1,0 +1,109 @@
+"""What a run remembers of the data it accepted, for the next run's checks."""
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from linreg.base.arrays import Floats, Hashes
+from linreg.features.rows import Rows
+from linreg.features.schema import Schema
+from linreg.reading.chunk import loose
+from linreg.summaries.ingest import Ingested
+from linreg.summaries.summary import HASHES_KEPT, Sample, mean_log_size
+
+FORMAT = 1
+
+
+class NumberHistory(Struct):
+    sizes: Floats  # the mean log size in each run of consecutive rows
+    spread: float  # the mean log distance from the median
+    missing: float
+    nonzero: float
+
+
+class LevelHistory(Struct):
+    levels: pa.Array
+    missing: float
+    novelty: float  # the share of rows that would bring a new level anyway
+
+
+class Ledger(Struct):
+    format: int
+    files: dict[str, str]  # digests, by label
+    row_hashes: Hashes  # sorted
+    key_hashes: Hashes
+    numbers: dict[str, NumberHistory]
+    categories: dict[str, LevelHistory]
+    merges_similar: bool = False  # a file with respelled levels was accepted
+
+    def covers(self, schema: Schema) -> bool:
+        names = [*number_names(schema), *(term.name for term in schema.categories)]
+        return all(loose(name) in self.numbers or loose(name) in self.categories for name in names)
+
+    @classmethod
+    def of(cls, ingested: Ingested, *, merges_similar: bool) -> "Ledger":
+        schema, traces, moments = ingested.schema, ingested.traces, ingested.everything
+        assert traces is not None
+        samples = [side.sample for side in (ingested.train, ingested.test) if side and side.sample]
+        rows = schema.read_typed(Sample.merge(samples).table).rows
+        values = with_target(rows)
+        missing, spreads = moments.missing_weights() / moments.weight, log_spread(values)
+        numbers = {
+            loose(name): NumberHistory(
+                traces.scales[:, at],
+                float(spreads[at]),
+                float(missing[at]),
+                float(np.mean(np.abs(values[:, at]) > 0)),
+            )
+            for at, name in enumerate(number_names(schema))
+        }
+        counts = np.split(
+            moments.level_weights * moments.rows / moments.weight, moments.level_starts()[1:]
+        )
+        categories = {
+            loose(term.name): LevelHistory(
+                names,
+                float(count[names.index("").as_py()] / moments.rows)
+                if names.index("").as_py() >= 0
+                else 0.0,
+                float((count < 1.5).sum() / moments.rows),
+            )
+            for term, names, count in zip(schema.categories, moments.levels, counts, strict=False)
+        }
+        files = {source.label: ingested.digests[source.label] for source in ingested.sources}
+        hashes = np.sort(traces.row_hashes), np.sort(traces.key_hashes)
+        return cls(FORMAT, files, *hashes, numbers, categories, merges_similar)
+
+
+class Tally:
+    """How often each hash occurs, for the hashes small enough to have been kept."""
+
+    def __init__(self, hashes: Hashes) -> None:
+        self._hashes = np.sort(hashes)
+        self.horizon = self._hashes[-1] if len(hashes) >= HASHES_KEPT else np.uint64(2**64 - 1)
+
+    def count(self, hashes: Hashes) -> np.ndarray:
+        return np.searchsorted(self._hashes, hashes, "right") - np.searchsorted(
+            self._hashes, hashes
+        )
+
+    def repeated_share(self) -> float:
+        same = self._hashes[1:] == self._hashes[:-1]
+        return float(np.mean(np.append(same, False) | np.append(False, same)))
+
+
+def number_names(schema: Schema) -> list[str]:
+    return [*(term.name for term in schema.numbers), schema.target]
+
+
+def with_target(rows: Rows) -> Floats:
+    return np.column_stack([rows.numbers, rows.target])
+
+
+def log_spread(values: Floats) -> Floats:
+    thinned = values[:: len(values) // 3000 + 1]
+    present = (~np.isnan(thinned)).sum(axis=0)
+    medians = np.take_along_axis(
+        np.sort(thinned, axis=0), (np.maximum(present - 1, 0) // 2)[None], 0
+    )
+    return mean_log_size(thinned - medians)

@@ -1,0 +1,156 @@
+"""What a run has to say, in words and rows that any medium can show."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from linreg.evaluation.backtest import Backtest
+from linreg.evaluation.holdout import Errors, Evaluation
+from linreg.evaluation.run import Run
+from linreg.features.design import Design
+from linreg.features.schema import Schema
+from linreg.reading.columns import Column
+from linreg.report.formatting import gap, markdown, number, seconds
+
+HEADLINES = {
+    "promoted": "Promoted to champion",
+    "kept": "Not promoted",
+    "unchanged": "Nothing changed",
+    "blocked": "Blocked by a data check",
+}
+COMPARISON_HEADER = (
+    "solver",
+    "status",
+    "time",
+    "passes",
+    "gap",
+    "train RMSE",
+    "test RMSE",
+    "test MAE",
+    "test R²",
+)
+POLICY_HEADER = ("policy", "next-period RMSE", "against the best", "worst period", "periods won")
+
+
+def verdict(run: Run) -> list[str]:
+    evaluation = run.evaluation
+    ours, mean = evaluation.score.test, evaluation.baseline.test
+    change = ours.rmse / mean.rmse - 1 if mean.rmse else 0.0
+    return [
+        f"The {evaluation.selected.solver} model was chosen, because {evaluation.why}.",
+        f"On {evaluation.test.moments.rows:,} held-out rows its RMSE is {number(ours.rmse)}, "
+        f"{abs(change):.1%} {'below' if change < 0 else 'above'} the {number(mean.rmse)} of "
+        f"predicting the mean; R² is {number(ours.r2, 3)}.",
+        run.decision.reason,
+    ]
+
+
+def comparison_rows(evaluation: Evaluation) -> list[tuple[str, ...]]:
+    def errors(train: Errors, test: Errors) -> tuple[str, ...]:
+        return (
+            number(train.rmse, 5),
+            number(test.rmse, 5),
+            number(test.mae, 5),
+            f"{test.r2:.4f}".replace("nan", "–"),
+        )
+
+    rows = [
+        (
+            name,
+            fit.status.replace("_", " "),
+            seconds(fit.seconds),
+            number(fit.last.passes),
+            "–" if fit.status == "diverged" else gap(fit.last.gap),
+            *errors(evaluation.scores[name].train, evaluation.scores[name].test),
+        )
+        for name, fit in evaluation.fits.items()
+    ]
+    return [
+        *rows,
+        (
+            "mean baseline",
+            "",
+            "",
+            "",
+            "",
+            *errors(evaluation.baseline.train, evaluation.baseline.test),
+        ),
+    ]
+
+
+def policy_rows(backtest: Backtest) -> list[tuple[str, ...]]:
+    best = backtest.rmse(backtest.best)
+    least = np.min(list(backtest.squared_errors.values()), axis=0)
+    return [
+        (
+            policy,
+            number(backtest.rmse(policy), 5),
+            f"{backtest.rmse(policy) / best - 1:+.2%}" if best else "–",
+            number(float(errors.max()) ** 0.5),
+            f"{np.mean(errors <= least * (1 + 1e-9)):.0%}",
+        )
+        for policy, errors in backtest.squared_errors.items()
+    ]
+
+
+def as_markdown(run: Run) -> str:
+    table = [COMPARISON_HEADER, ("---",) * len(COMPARISON_HEADER), *comparison_rows(run.evaluation)]
+    return "\n\n".join(
+        [
+            f"**{HEADLINES[run.decision.outcome]}.** " + markdown(" ".join(verdict(run))),
+            "\n".join("| " + " | ".join(map(markdown, row)) + " |" for row in table),
+            "\n".join(f"- {markdown(notice)}" for notice in run.notices[:20]),
+        ]
+    )
+
+
+def column_fates(schema: Schema, design: Design) -> list[tuple[str, str]]:
+    """What became of each column."""
+    uses: dict[str, list[str]] = {column.name: [] for column in schema.columns}
+    for name, role in (
+        (schema.target, "target"),
+        (schema.weight, "row weight"),
+        (schema.time, "time"),
+    ):
+        if name:
+            uses[name].append(role)
+    for name in schema.key:
+        uses[name].append("key")
+    kinds = {column.name: column for column in schema.columns}
+    for name, use in _term_uses(design, kinds):
+        if use not in uses[name]:
+            uses[name].append(use)
+    return [
+        (
+            name,
+            "; ".join(used)
+            or (f"left out: {kinds[name].reason}" if kinds[name].reason else "not used"),
+        )
+        for name, used in uses.items()
+    ]
+
+
+def _term_uses(design: Design, columns: dict[str, Column]) -> Iterator[tuple[str, str]]:
+    gaps = set(design.gaps.tolist())
+    for at, term in enumerate(design.numbers):
+        for name in term.columns:
+            column = columns[name]
+            plain = {"date": "date, as days since 1970", "boolean": "true or false"}.get(
+                column.kind, "number"
+            )
+            use = (
+                plain + (f" in {column.unit}" if column.unit else "")
+                if term.name == name
+                else f"in {term.name}"
+            )
+            if term.level is not None:
+                use = "in slopes by level"
+            elif not design.matters[0][at]:
+                use = "left out: constant"
+            elif at in gaps:
+                use += f"; missing values filled with {number(design.fills[at])} and flagged"
+            yield name, use
+    for term, levels in zip(design.categories, design.levels, strict=True):
+        for name in term.columns:
+            use = f"{'category' if term.name == name else term.name} of {len(levels):,} levels"
+            yield name, use if len(levels) > 1 else "left out: constant"

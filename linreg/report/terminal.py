@@ -1,0 +1,102 @@
+"""Results as tables for a terminal. Users' text is never read as markup."""
+
+import io
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from linreg.evaluation.coefficients import coefficient_table, strongest
+from linreg.fitting import Fit
+from linreg.report.formatting import number, p_value, printable
+
+_MOST_ROWS = 200
+
+
+def line(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int = 1, bold: str = ""
+) -> Table:
+    """The first `left` columns are text, and the others figures."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for at, title in enumerate(header):
+        grid.add_column(line(title), justify="left" if at < left else "right", overflow="fold")
+    for row in rows:
+        grid.add_row(*map(line, row), style="bold" if row[0] == bold else None)
+    return grid
+
+
+def notes(notices: Iterable[str]) -> list[Text]:
+    return [line(f"Note: {notice}", "yellow") for notice in notices]
+
+
+def columns_view(fates: Sequence[tuple[str, str]]) -> list[Text]:
+    """Columns with the same fate share a line."""
+    by_fate: dict[str, list[str]] = {}
+    for name, fate in fates:
+        by_fate.setdefault(fate, []).append(name)
+    lines = []
+    for fate, names in list(by_fate.items())[:40]:
+        more = f" and {len(names) - 12:,} more" if names[12:] else ""
+        lines.append(line(f"  {', '.join(names[:12])}{more}: {fate}", "dim"))
+    return lines
+
+
+def fit_view(fit: Fit) -> RenderableType:
+    problem, known = fit.prepared.problem, fit.model.uncertainty
+    everything = coefficient_table(fit)
+    shown = everything if len(everything) <= _MOST_ROWS else strongest(everything, _MOST_ROWS)
+    rows = [
+        (
+            row["term"],
+            number(row["coefficient"], 6),
+            number(row["standard_error"]),
+            number(row["t"], 3),
+            p_value(row["p"]),
+            number(row["low"]),
+            number(row["high"]),
+        )
+        for row in shown.to_pylist()
+    ]
+    error = "robust std err" if known and known.robust else "std error"
+    header = ("term", "coefficient", error, "t", "p", "95% low", "95% high")[: 7 if known else 2]
+    figures = {
+        "RMSE": fit.rmse,
+        "R²" if problem.design.intercept else "uncentred R²": fit.r2,
+        "adjusted R²": fit.adjusted_r2,
+        **({"l1": problem.l1, "l2": problem.l2} if problem.penalised else {}),
+        **fit.solution.details,
+    }
+    more = [
+        f"Only the {_MOST_ROWS} strongest of {len(everything):,} coefficients are shown; "
+        "--json has all."
+    ]
+    return Group(
+        line(
+            f"{problem.design.target}: {fit.solver}, {fit.status.replace('_', ' ')}, "
+            f"{problem.moments.rows:,} rows",
+            "bold",
+        ),
+        line(""),
+        table(header, [row[: len(header)] for row in rows]),
+        line(""),
+        line(
+            ", ".join(
+                f"{name} {number(value, 6)}" for name, value in figures.items() if value == value
+            )
+        ),
+        *notes(
+            [*fit.prepared.notices, *fit.notices, *(more if len(shown) < len(everything) else [])]
+        ),
+    )
+
+
+def as_text(view: RenderableType) -> str:
+    text = io.StringIO()
+    Console(file=text, width=120, color_system=None, force_jupyter=False).print(view)
+    return text.getvalue()
