@@ -1,0 +1,81 @@
+"""Makes command-line flags of the settings, and lays them over `linreg.toml`."""
+
+import tomllib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+import msgspec
+from msgspec import Meta, Struct
+
+from linreg.base.errors import InputError
+from linreg.base.settings import Replay
+from linreg_flows.options import TRAINING, OneSolver, Scheduling, flag, refuse_unknown
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+DEFAULT_CONFIG = Path("linreg.toml")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+def settings_flags(*groups: type[Struct]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        file = click.Path(dir_okay=False, path_type=Path)
+        command = click.option(
+            "--config", type=file, help="Options as TOML. Default: linreg.toml."
+        )(command)
+        for field in reversed(
+            [field for group in groups for field in msgspec.structs.fields(group)]
+        ):
+            command = _flag_for(field)(command)
+        return command
+
+    return decorate
+
+
+def _flag_for(field: msgspec.structs.FieldInfo) -> Callable[[Command], Command]:
+    kind, *marks = get_args(field.type)
+    meta: Meta = marks[-1]
+    text, name = meta.description or "", flag(field.name)
+    if kind is bool:
+        return click.option(f"{name}/--no-{name[2:]}", default=None, help=text)
+    if field.default not in (None, (), 0, msgspec.NODEFAULT):
+        text += f" Default: {field.default}."
+    choices = [
+        choice
+        for each in (kind, *get_args(kind))
+        if get_origin(each) is Literal
+        for choice in get_args(each)
+    ]
+    if value := (meta.extra or {})["value"]:
+        return click.option(name, metavar=value, multiple=field.default == (), help=text)
+    return click.option(name, type=click.Choice(choices), help=text)
+
+
+def gather(flags: dict[str, Any], groups: Sequence[type[Struct]]) -> dict[str, Any]:
+    """The options of these groups, and `data`: from the flags, or else from the file."""
+    path = flags.pop("config") or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
+    stored = _read_config(path) if path else {}
+    names = {"data", *(name for group in groups for name in group.__struct_fields__)}
+    given = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in flags.items()
+        if value not in (None, ())
+    }
+    return {name: value for name, value in (stored | given).items() if name in names}
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        stored = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+    options = {name.replace("-", "_"): value for name, value in stored.items()}
+    if "no_intercept" in options:
+        options["intercept"] = not options.pop("no_intercept")
+    settings = {name: value for name, value in options.items() if name != "data"}
+    refuse_unknown(settings, (*TRAINING, OneSolver, Scheduling, Replay), f"{path}: ")
+    return options

@@ -1,0 +1,133 @@
+"""The commands that need neither Prefect nor, for a model file, MLflow."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from linreg import scoring
+from linreg.base.errors import InputError
+from linreg.base.kernels import interpret_small_work
+from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
+from linreg.base.storage import write_atomically
+from linreg.model import Model
+from linreg.reading.files import DataFile, discover
+from linreg.summaries.cache import Cache
+from linreg.summaries.dataset import Dataset
+from linreg_flows.cli import process
+from linreg_flows.cli.output import progress, say, show, show_json
+from linreg_flows.options import OneSolver, locations, model_name, parse
+
+
+def fit(options: dict[str, Any], output: Path | None, as_json: bool) -> int:
+    with process.importing():
+        from linreg.fitting import fit_table
+        from linreg_flows import results
+
+    roles, objective, tuning = (
+        parse(Roles, options),
+        parse(Objective, options),
+        parse(Tuning, options),
+    )
+    solver = parse(OneSolver, options).solver or (
+        "analytic" if objective.noise == "normal" else "mle"
+    )
+    files = discover(locations(options.get("data")))
+    _refuse_overwriting(output, files)
+    interpret_small_work()
+    with progress("Fitting"):
+        result = fit_table(
+            Dataset(files, parse(Reading, options)), roles, solver, objective, tuning
+        )
+    if output and result.status != "diverged":
+        result.model.save(output)
+    if as_json:
+        show_json(results.fitted(result))
+    else:
+        from linreg.report import story, terminal
+
+        fates = story.column_fates(result.prepared.schema, result.model.design)
+        show(terminal.fit_view(result), "Columns:", *terminal.columns_view(fates))
+    if output and result.status == "diverged":
+        say(f"Error: {solver} diverged, so {output} was not written")
+        return 1
+    return 0
+
+
+def predict(
+    name: str, options: dict[str, Any], output: Path | None, interval: float | None, as_json: bool
+) -> None:
+    files = discover(locations(options["data"]))
+    if output and Path(name).is_file() and output.resolve() == Path(name).resolve():
+        raise InputError(f"{output} is the model; choose another output")
+    _refuse_overwriting(output, files)
+    model = _load(name)
+    counts = {"rows": 0, "flagged": 0}
+
+    def counted() -> Iterator[pa.Table]:
+        for table in scoring.score_sources(model, files, parse(Reading, options), interval):
+            counts["rows"] += len(table)
+            counts["flagged"] += scoring.flagged_rows(table)
+            yield table
+
+    interpret_small_work()
+    if as_json and not output:
+        added = ["prediction", "flags", *(["lower", "upper"] if interval else [])]
+        columns = pa.concat_tables(table.select(added) for table in counted()).to_pydict()
+        show_json(counts | columns)
+        return
+    if output:
+        with progress("Predicting"):
+            scoring.write(counted(), output)
+    else:
+        scoring.write(counted(), None)
+    if as_json:
+        show_json(counts | {"output": str(output)})
+    elif output or counts["flagged"]:
+        say(f"Scored {counts['rows']:,} rows; {counts['flagged']:,} have flags.")
+
+
+def _load(name: str) -> Model:
+    if Path(name).is_file() or name.endswith(".json"):
+        return Model.load(name)
+    with process.importing():
+        from linreg_flows.cli.registry_commands import load_registered
+    return load_registered(name)
+
+
+def _refuse_overwriting(output: Path | None, files: list[DataFile]) -> None:
+    if (
+        output
+        and output.exists()
+        and any(file.is_local and output.samefile(file.path) for file in files)
+    ):
+        raise InputError(f"{output} is one of the inputs; choose another output")
+
+
+def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> None:
+    with process.importing():
+        from linreg.evaluation.backtest import read_periods, replay
+        from linreg.report import pages, story, terminal
+        from linreg_flows import results
+        from linreg_tasks.workspace import Workspace
+
+    roles, settings, name = parse(Roles, options), parse(Replay, options), model_name(options)
+    files, workspace = discover(locations(options.get("data"))), Workspace.here()
+    _refuse_overwriting(output, files)
+    with progress("Reading the data"):
+        dataset = Dataset(files, parse(Reading, options), Cache(workspace.folder("cache")))
+        periods = read_periods(dataset, roles, settings.period)
+        result = replay(periods, settings, parse(Objective, options), roles.similar_levels)
+    output = output or workspace.folder("reports") / f"{name}-backtest.html"
+    write_atomically(output, pages.backtest_page(name, result).encode())
+    if as_json:
+        show_json(results.replayed(result, output))
+        return
+    show(
+        terminal.line(f"{name}: {len(result.starts):,} periods replayed\n", "bold"),
+        terminal.table(story.POLICY_HEADER, story.policy_rows(result), bold=result.best),
+        "",
+        *terminal.notes(result.notices),
+        terminal.line(f"Chart: {output}"),
+    )

@@ -1,0 +1,180 @@
+"""The `linreg` command: its subcommands' flags, and its exit statuses."""
+
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import click
+
+from linreg.base.errors import InputError, ServiceError
+from linreg.base.parallel import stop_requested
+from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
+from linreg_flows.cli import process
+from linreg_flows.cli.flags import gather, json_flag, settings_flags
+from linreg_flows.cli.output import say
+from linreg_flows.options import TRAINING, Naming, OneSolver, Scheduling
+
+FITTING = (Roles, OneSolver, Objective, Tuning, Reading)
+BACKTESTING = (Roles, Replay, Naming, Objective, Reading)
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+data_argument = click.argument("data", nargs=-1)
+reason_flag = click.option("--reason", default="", help="Why; kept in the audit trail.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="linreg-pipeline")
+def linreg() -> None:
+    """Keep a linear model trained, checked and tracked on a real table.
+
+    DATA is a file, folder, glob or object-store URL. The working directory is the workspace.
+    """
+
+
+@linreg.command()
+@data_argument
+@settings_flags(*TRAINING)
+@json_flag
+def train(as_json: bool, **flags: Any) -> int:
+    """Fit every solver, compare, track and register."""
+    from linreg_flows.cli import flow_commands
+
+    return flow_commands.train(gather(flags, TRAINING), as_json)
+
+
+@linreg.command()
+@data_argument
+@settings_flags(*FITTING)
+@click.option("-o", "--output", type=FILE, help="Save the model as JSON.")
+@json_flag
+def fit(output: Path | None, as_json: bool, **flags: Any) -> int:
+    """Fit one solver on all rows, and print the coefficients."""
+    with process.importing():
+        from linreg_flows.cli import library_commands
+
+    return library_commands.fit(gather(flags, FITTING), output, as_json)
+
+
+@linreg.command()
+@click.argument("model")
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--output", type=FILE, help="A .csv, .tsv, .parquet, .arrow or .jsonl file.")
+@click.option(
+    "--interval", type=click.FloatRange(0, 1, True, True), help="Add lower and upper, such as 0.95."
+)
+@settings_flags(Reading)
+@json_flag
+def predict(
+    model: str, output: Path | None, interval: float | None, as_json: bool, **flags: Any
+) -> None:
+    """Add predictions to a table's rows.
+
+    MODEL is a model JSON file, a registered name (its champion) or NAME/VERSION.
+    """
+    with process.importing():
+        from linreg_flows.cli import library_commands
+
+    library_commands.predict(model, gather(flags, [Reading]), output, interval, as_json)
+
+
+@linreg.command()
+@data_argument
+@settings_flags(*BACKTESTING)
+@click.option("-o", "--output", type=FILE, help="Where to write the HTML page.")
+@json_flag
+def backtest(output: Path | None, as_json: bool, **flags: Any) -> None:
+    """Replay retraining policies over history."""
+    with process.importing():
+        from linreg_flows.cli import library_commands
+
+    library_commands.backtest(gather(flags, BACKTESTING), output, as_json)
+
+
+@linreg.command()
+@data_argument
+@settings_flags(Scheduling, *TRAINING)
+@json_flag
+def schedule(as_json: bool, **flags: Any) -> None:
+    """Run train on a schedule, until Ctrl-C."""
+    from linreg_flows.cli import flow_commands
+
+    flow_commands.schedule(gather(flags, (Scheduling, *TRAINING)), as_json)
+
+
+@linreg.command()
+@click.argument("name")
+@click.option("--run", "run_id", metavar="ID", help="An MLflow run. Default: the latest.")
+@click.option("-o", "--output", type=FILE, help="Where to write the HTML page.")
+@json_flag
+def report(name: str, run_id: str | None, output: Path | None, as_json: bool) -> None:
+    """Write a run's report, with the model's history."""
+    _registry_commands().report(name, run_id, output, as_json)
+
+
+@linreg.command()
+@click.argument("name")
+@json_flag
+def history(name: str, as_json: bool) -> None:
+    """List a model's versions and its audit trail."""
+    _registry_commands().history(name, as_json)
+
+
+@linreg.command()
+@click.argument("name")
+@click.argument("version", type=click.IntRange(1))
+@reason_flag
+@json_flag
+def promote(name: str, version: int, reason: str, as_json: bool) -> None:
+    """Make a version the champion."""
+    _registry_commands().move_champion(name, version, reason, as_json)
+
+
+@linreg.command()
+@click.argument("name")
+@reason_flag
+@json_flag
+def rollback(name: str, reason: str, as_json: bool) -> None:
+    """Return to the previous champion, and hold it."""
+    _registry_commands().move_champion(name, None, reason, as_json)
+
+
+@linreg.command()
+@click.option("--mlflow-port", type=click.IntRange(0, 65535), help="Default: 5000, or a free one.")
+@click.option("--prefect-port", type=click.IntRange(0, 65535), help="Default: 4200, or a free one.")
+@json_flag
+def ui(mlflow_port: int | None, prefect_port: int | None, as_json: bool) -> None:
+    """Serve the MLflow and Prefect UIs, until Ctrl-C."""
+    from linreg_flows.cli import flow_commands
+
+    flow_commands.ui(mlflow_port, prefect_port, as_json)
+
+
+def _registry_commands() -> Any:
+    with process.importing():
+        from linreg_flows.cli import registry_commands
+    return registry_commands
+
+
+def run(arguments: list[str]) -> int:
+    """Runs a command and gives its exit status."""
+    try:
+        return int(linreg.main(arguments, "linreg", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return 2
+    except BaseException as error:
+        if stop_requested.is_set() or isinstance(error, click.Abort | KeyboardInterrupt):
+            say("Stopped.")
+            return process.INTERRUPTED
+        if isinstance(error, SystemExit):
+            raise
+        expected = isinstance(error, InputError | ServiceError | OSError)
+        say(f"Error: {error}" if expected else traceback.format_exc())
+        return 2 if isinstance(error, InputError) else 1
+
+
+def main() -> None:
+    process.stop_on_signals()
+    process.quieten_libraries()
+    process.leave(run(sys.argv[1:]))

@@ -1,0 +1,59 @@
+"""Results go to standard output; progress and messages to standard error."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from linreg.base import parallel
+from linreg.base.errors import redact
+from linreg.report.formatting import printable
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_LOG_EVERY_SECONDS = 3
+
+
+def say(message: str) -> None:
+    print(printable(redact(message)), file=sys.stderr, flush=True)
+
+
+def show_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, allow_nan=False), flush=True)
+
+
+def show(*parts: "RenderableType") -> None:
+    from rich.console import Console
+
+    console = Console(width=None if sys.stdout.isatty() else 160)
+    for part in parts:
+        console.print(part, soft_wrap=hasattr(part, "plain"))  # so that paths can be copied
+
+
+@contextlib.contextmanager
+def progress(first: str) -> Iterator[None]:
+    """A spinner on a terminal; elsewhere a line now and then, and none for quick work."""
+    with contextlib.ExitStack() as stack:
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.text import Text
+
+            status = stack.enter_context(Console(stderr=True).status(first))
+
+            def watch(doing: str) -> None:
+                status.update(Text(printable(doing)))
+        else:
+            last = time.monotonic()
+
+            def watch(doing: str) -> None:
+                nonlocal last
+                if time.monotonic() - last > _LOG_EVERY_SECONDS:
+                    last = time.monotonic()
+                    say(doing)
+
+        parallel.watchers.append(watch)
+        stack.callback(parallel.watchers.remove, watch)
+        yield

@@ -1,0 +1,145 @@
+"""The commands that read or change what MLflow holds."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from linreg.base.errors import InputError, quoted
+from linreg.base.storage import write_atomically
+from linreg.model import Model
+from linreg.report.formatting import number
+from linreg_flows.cli.output import say, show, show_json
+from linreg_flows.options import checked_name
+from linreg_tasks.experiment import Experiment, show_time, summary_of
+from linreg_tasks.registry import Registry
+from linreg_tasks.store import Store, open_store
+from linreg_tasks.workspace import Workspace
+
+_LISTED = 30
+
+
+def _store() -> Store:
+    return open_store(Workspace.here(), create=False)
+
+
+def load_registered(reference: str) -> Model:
+    name, _, version = reference.partition("/")
+    if version and not version.isdigit():
+        raise InputError(f"{quoted(reference)} is neither a model file nor NAME or NAME/VERSION")
+    store = _store()
+    with store.failing_clearly():
+        registry = Registry(store, checked_name(name))
+        chosen = int(version) if version else registry.champion_version()
+        if chosen is None:
+            latest = registry.require_versions()[-1].version
+            raise InputError(
+                f"model {quoted(name)} has no champion; name a version, such as {name}/{latest}"
+            )
+        return registry.load(registry.version(chosen))
+
+
+def history(name: str, as_json: bool) -> None:
+    store = _store()
+    with store.failing_clearly():
+        registry = Registry(store, checked_name(name))
+        found, events = registry.require_versions(), registry.events()
+        champion, held = registry.champion_version(), registry.is_held()
+    versions: list[dict[str, Any]] = [
+        {
+            "version": int(each.version),
+            "created": show_time(each.creation_timestamp),
+            "run_id": each.run_id,
+            "champion": int(each.version) == champion,
+            **{key: each.tags.get(key) for key in ("solver", "decision", "reason")},
+            **{
+                key: float(each.tags[key]) if key in each.tags else None
+                for key in ("train_rmse", "test_rmse")
+            },
+        }
+        for each in found
+    ]
+    if as_json:
+        show_json(
+            {
+                "name": name,
+                "champion": champion,
+                "held": held,
+                "versions": versions,
+                "events": list(map(asdict, events)),
+            }
+        )
+        return
+    from linreg.report.terminal import line, table
+
+    rows = [
+        (
+            f"{each['version']}{' (champion)' * each['champion']}",
+            each["created"],
+            each["solver"] or "",
+            each["decision"] or "",
+            number(each["test_rmse"]),
+        )
+        for each in versions
+        if each["champion"] or each["version"] > versions[-1]["version"] - _LISTED
+    ]
+    show(
+        table(
+            ("version", "created", "solver", "decision", "test RMSE"),
+            rows,
+            left=4,
+            bold=f"{champion} (champion)",
+        ),
+        line("\nAudit trail", "bold"),
+        *(
+            line(
+                f"{e.time[:19].replace('T', ' ')}  {e.action} version {e.version}, "
+                f"by {e.by}. {e.reason}"
+            )
+            for e in events[-_LISTED:]
+        ),
+        *([line(_hold_notice(name, champion), "yellow")] if held else []),
+    )
+
+
+def _hold_notice(name: str, version: int | None) -> str:
+    return (
+        "Training will not replace it until you run: "
+        f"linreg promote {name} {version} (or a later version)"
+    )
+
+
+def move_champion(name: str, version: int | None, reason: str, as_json: bool) -> None:
+    """To a version, or without one back to the previous champion."""
+    store = _store()
+    with store.failing_clearly():
+        registry = Registry(store, checked_name(name))
+        event = registry.rollback(reason) if version is None else registry.promote(version, reason)
+        held = registry.is_held()
+    if as_json:
+        show_json({"name": name, "champion": event.version, "held": held, **asdict(event)})
+        return
+    print(f"Version {event.version} is the champion of {name}.")
+    if held:
+        say(_hold_notice(name, event.version))
+
+
+def report(name: str, run_id: str | None, output: Path | None, as_json: bool) -> None:
+    from linreg.report.pages import PastRun, with_history
+
+    store = _store()
+    with store.failing_clearly():
+        runs = Experiment(store, checked_name(name)).parent_runs()
+        chosen = [run.info.run_id for run in runs if run.info.run_id.startswith(run_id or "")]
+        page = store.download(chosen[-1], "report.html") if chosen else None
+    if page is None:
+        raise InputError(
+            f"model {quoted(name)} has no report for run {quoted(run_id or chosen[-1])}"
+        )
+    output = output or store.workspace.folder("reports") / f"{name}.html"
+    write_atomically(
+        output, with_history(page.decode(), [PastRun(**summary_of(run)) for run in runs]).encode()
+    )
+    if as_json:
+        show_json({"name": name, "run_id": chosen[-1], "runs": len(runs), "report": str(output)})
+    else:
+        print(output)

@@ -1,0 +1,78 @@
+"""Leaves no Prefect run looking alive that is not."""
+
+import contextlib
+import time
+from uuid import UUID
+
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import StateType, TaskRun
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.states import Crashed
+
+from linreg_tasks import steps
+from linreg_tasks.deadline import within
+from linreg_tasks.workspace import is_dead, owner
+
+_OWNER = "owner:"
+_OPEN = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+
+
+def owner_tag() -> str:
+    return _OWNER + owner()
+
+
+def close_abandoned(flow_name: str) -> None:
+    """Marks as crashed the runs, and their tasks, whose process on this machine is gone."""
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(
+            flow_filter=filters.FlowFilter(name=filters.FlowFilterName(any_=[flow_name])),
+            flow_run_filter=filters.FlowRunFilter(
+                state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_OPEN))
+            ),
+        ):
+            owners = [tag.removeprefix(_OWNER) for tag in run.tags if tag.startswith(_OWNER)]
+            if owners and all(map(is_dead, owners)):
+                _crash_tasks(client, _task_runs(client, run.id))
+                client.set_flow_run_state(
+                    run.id, Crashed(message="Its process was killed."), force=True
+                )
+
+
+def flush(flow_run_id: UUID | None, seconds: float) -> None:
+    """Task states travel as events. Waits until the server has them, before it may be stopped."""
+
+    def wait() -> None:
+        deadline = time.monotonic() + seconds - 0.7
+        EventsWorker.drain_all()
+        APILogWorker.drain_all()
+        if flow_run_id is None:
+            return
+        started = steps.started.pop(flow_run_id, set())
+        with get_client(sync_client=True) as client:
+            while time.monotonic() < deadline:
+                runs = _task_runs(client, flow_run_id)
+                final = {run.id for run in runs if run.state and run.state.is_final()}
+                if len(final) == len(runs) and final >= started:
+                    return
+                time.sleep(0.02)
+            _crash_tasks(client, _task_runs(client, flow_run_id))
+
+    with contextlib.suppress(Exception):  # a lost server must not hide the run's own outcome
+        within(seconds, wait)
+
+
+def _task_runs(client: SyncPrefectClient, flow_run_id: UUID) -> list[TaskRun]:
+    return client.read_task_runs(
+        flow_run_filter=filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[flow_run_id]))
+    )
+
+
+def _crash_tasks(client: SyncPrefectClient, runs: list[TaskRun]) -> None:
+    for run in runs:
+        if not (run.state and run.state.is_final()):
+            client.set_task_run_state(
+                run.id, Crashed(message="Its process ended first."), force=True
+            )

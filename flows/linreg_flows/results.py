@@ -1,0 +1,166 @@
+"""Results as the JSON objects of the public interface."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from linreg.base.storage import to_json
+from linreg.fitting import Fit
+from linreg.summaries.ingest import Ingested
+
+if TYPE_CHECKING:
+    from linreg.evaluation.backtest import Backtest
+    from linreg.evaluation.checks import Finding
+    from linreg.evaluation.run import Run
+
+Result = dict[str, Any]
+
+
+def _plain(result: Result) -> Result:
+    """Of built-in types only, with None for an undefined number."""
+    return dict(json.loads(to_json(result)))
+
+
+def fitted(fit: Fit) -> Result:
+    from linreg.evaluation.coefficients import coefficient_table
+
+    problem, table = fit.prepared.problem, coefficient_table(fit).to_pydict()
+
+    def by_term(*columns: str) -> dict[str, Any]:
+        values = (
+            table[columns[0]]
+            if len(columns) == 1
+            else zip(*(table[name] for name in columns), strict=True)
+        )
+        return dict(zip(table["term"], values, strict=True))
+
+    uncentred = (
+        []
+        if problem.design.intercept
+        else ["Without an intercept, r2 is the uncentred R², as in R."]
+    )
+    return _plain(
+        {
+            "solver": fit.solver,
+            "status": fit.status,
+            "rows": problem.moments.rows,
+            "rank": problem.factor.rank,
+            "coefficients": by_term("coefficient"),
+            "standard_errors": by_term("standard_error"),
+            "t_values": by_term("t"),
+            "p_values": by_term("p"),
+            "confidence_intervals": by_term("low", "high"),
+            "rmse": fit.rmse,
+            "r2": fit.r2,
+            "adjusted_r2": fit.adjusted_r2,
+            "passes": fit.last.passes,
+            **({"l1": problem.l1, "l2": problem.l2} if problem.penalised else {}),
+            **fit.solution.details,
+            "notices": [*fit.prepared.notices, *fit.notices, *uncentred],
+        }
+    )
+
+
+def _data_facts(ingested: Ingested) -> Result:
+    return {
+        "rows": {"train": ingested.train.rows, "test": ingested.test.rows if ingested.test else 0},
+        "files": {
+            "read": ingested.files_read,
+            "cached": max(len(ingested.sources) - ingested.files_read, 0),
+        },
+    }
+
+
+def trained(
+    run: "Run", run_id: str, version: int | None, champion: int | None, report: Path
+) -> Result:
+    from linreg.report.story import column_fates
+
+    evaluation, baseline = run.evaluation, run.evaluation.baseline
+    solvers = {
+        name: {
+            "status": fit.status,
+            "seconds": fit.seconds,
+            "passes": fit.last.passes,
+            "gap": None if fit.status == "diverged" else fit.last.gap,
+            "train_rmse": score.train.rmse,
+            "test_rmse": score.test.rmse,
+            "test_mae": score.test.mae,
+            "test_r2": score.test.r2,
+            **fit.solution.details,
+        }
+        for (name, fit), score in zip(
+            evaluation.fits.items(), evaluation.scores.values(), strict=True
+        )
+    }
+    return _plain(
+        {
+            "run_id": run_id,
+            "name": run.name,
+            **_data_facts(run.ingested),
+            "solvers": solvers,
+            "baseline": {
+                "train_rmse": baseline.train.rmse,
+                "test_rmse": baseline.test.rmse,
+                "test_mae": baseline.test.mae,
+            },
+            "selected": evaluation.selected.solver,
+            "decision": run.decision.outcome,
+            "reason": run.decision.reason,
+            "version": version,
+            "champion": champion,
+            "report": str(report),
+            "columns": dict(column_fates(run.ingested.schema, evaluation.test.design)),
+            "notices": run.notices,
+        }
+    )
+
+
+def block_reason(findings: Sequence["Finding"]) -> str:
+    more = f" And {len(findings) - 5} more." if findings[5:] else ""
+    told = " ".join(f"{finding}." for finding in findings[:5])
+    return (
+        f"{told}{more} Mend or remove the file or, if it is right, "
+        f"train with --accept {findings[0].file}"
+    )
+
+
+def blocked(
+    name: str,
+    run_id: str,
+    ingested: Ingested,
+    reason: str,
+    findings: Sequence["Finding"],
+    folder: Path,
+) -> Result:
+    return {
+        "run_id": run_id,
+        "name": name,
+        **_data_facts(ingested),
+        "solvers": {},
+        "selected": None,
+        "decision": "blocked",
+        "reason": reason,
+        "version": None,
+        "report": str(folder / "report.html"),
+        "notices": [*map(str, findings), *ingested.notices],
+    }
+
+
+def replayed(backtest: "Backtest", report: Path) -> Result:
+    from linreg.reading.dates import show
+
+    is_date = backtest.schema.column(backtest.schema.time or "").kind == "date"
+    return _plain(
+        {
+            "policies": {
+                policy: {"rmse": backtest.rmse(policy), "period_rmse": (errors**0.5).tolist()}
+                for policy, errors in backtest.squared_errors.items()
+            },
+            "best": backtest.best,
+            "periods": [show(start) if is_date else start for start in backtest.starts.tolist()],
+            "report": str(report),
+            "notices": backtest.notices,
+        }
+    )

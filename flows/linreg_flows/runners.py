@@ -1,0 +1,70 @@
+"""Where the per-file work and the solvers run: on this process's threads, or on Dask."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from prefect.context import FlowRunContext
+from prefect.task_runners import TaskRunner
+
+from linreg.base.errors import InputError, ServiceError, redact
+from linreg.base.parallel import CORES, checkpoint
+from linreg.summaries.dataset import Executor, on_threads
+from linreg_tasks import steps
+
+_FILES_PER_TASK = 32  # a Prefect task on Dask costs as much as reading ten small files
+_CONNECT_SECONDS = 8
+
+
+@contextlib.contextmanager
+def task_runner(dask: str | None) -> Iterator[tuple[TaskRunner[Any], Executor]]:
+    if dask is None:
+        context = FlowRunContext.get()
+        assert context is not None
+        yield context.task_runner, on_threads
+        return
+    try:
+        from prefect_dask.task_runners import DaskTaskRunner
+    except ImportError:
+        raise InputError(
+            '--dask needs the dask extra: pip install ".[dask]" in the linreg clone'
+        ) from None
+    if dask == "local":
+        cluster = {
+            "n_workers": CORES,
+            "threads_per_worker": 1,
+            "host": "127.0.0.1",
+            "dashboard_address": None,
+            "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+            "silence_logs": 50,
+        }
+        runner = DaskTaskRunner(cluster_kwargs=cluster)
+    else:
+        runner = DaskTaskRunner(address=dask, client_kwargs={"timeout": _CONNECT_SECONDS})
+    with runner:
+        try:
+            slots = sum(runner.client.nthreads().values())
+        except (OSError, ValueError) as error:
+            raise ServiceError(redact(f"Dask at {dask} cannot be reached: {error}")) from None
+        yield runner, partial(_on_workers, runner, max(slots, 1))
+
+
+def _on_workers(
+    runner: TaskRunner[Any], slots: int, calls: Sequence[Callable[[], Any]]
+) -> Iterator[Any]:
+    size = min(_FILES_PER_TASK, len(calls) // (2 * slots) + 1)
+    futures = [
+        runner.submit(
+            steps.summarise,
+            {"label": f"files from {at + 1}", "work": partial(_run_all, calls[at : at + size])},
+        )
+        for at in range(0, len(calls), size)
+    ]
+    while futures:
+        checkpoint(f"Waiting for {len(futures)} Dask tasks")
+        yield from futures.pop(0).result()
+
+
+def _run_all(calls: Sequence[Callable[[], Any]]) -> list[Any]:
+    return list(on_threads(calls))

@@ -1,0 +1,141 @@
+"""The training flow as a Prefect deployment: served by this process, or sent to a work pool."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from prefect import get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.objects import (
+    ConcurrencyLimitConfig,
+    ConcurrencyLimitStrategy,
+    FlowRun,
+    StateType,
+)
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectNotFound
+from prefect.runner import Runner
+from prefect.schedules import Cron
+from prefect.states import Cancelled
+from prefect.types.entrypoint import EntrypointType
+from pydantic import ValidationError
+
+from linreg.base.errors import InputError, quoted, redact
+from linreg_flows import housekeeping
+from linreg_flows.options import Scheduling, Training
+from linreg_flows.pipeline import FLOW_NAME
+from linreg_flows.training import train
+from linreg_tasks.store import team_uri
+
+_POLL_SECONDS = 3
+
+
+def deployment_for(
+    settings: Training, options: Mapping[str, Any], when: Scheduling
+) -> RunnerDeployment:
+    for location in (*settings.data, settings.running.dask or ""):
+        if redact(location) != location:
+            raise InputError(
+                f"{redact(location)} holds credentials, which Prefect would store; "
+                "put them in the environment, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            )
+    try:
+        CronSchedule(cron=when.cron, timezone=when.timezone)
+    except (ValidationError, ValueError):
+        raise InputError(
+            f"--cron {quoted(when.cron)} with --timezone "
+            f"{quoted(when.timezone)} is not a schedule; "
+            "write one like --cron '0 2 * * *' --timezone Europe/Paris"
+        ) from None
+    return RunnerDeployment.from_flow(
+        train,
+        name=settings.name,
+        schedule=Cron(when.cron, timezone=when.timezone),
+        parameters={"data": list(settings.data), **options},
+        enforce_parameter_schema=False,
+        concurrency_limit=ConcurrencyLimitConfig(
+            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+        ),
+        work_pool_name=when.work_pool,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+
+
+def send_to_pool(deployment: RunnerDeployment) -> UUID:
+    with get_client(sync_client=True) as client:
+        try:
+            pool = client.read_work_pool(deployment.work_pool_name or "")
+        except ObjectNotFound:
+            raise InputError(f"there is no work pool {quoted(deployment.work_pool_name)}") from None
+    variables: dict[str, Any] = {}
+    if pool.type == "process":
+        variables["working_dir"] = str(Path.cwd())
+    elif not team_uri():
+        raise InputError(
+            "a worker's own folder does not last; set MLFLOW_TRACKING_URI to your team's server"
+        )
+    if (uri := team_uri()) and redact(uri) == uri:  # with credentials, it is the worker's to set
+        variables["env"] = {"MLFLOW_TRACKING_URI": uri}
+    deployment.job_variables = variables
+    return UUID(str(deployment.apply()))
+
+
+def serve(deployment: RunnerDeployment, api: str, on_ready: Callable[[], None]) -> None:
+    """Runs each scheduled run in a process of its own, until interrupted."""
+    os.environ["PREFECT_API_URL"] = api
+    os.environ["PYTHONSAFEPATH"] = "1"  # keeps the workspace's own modules out of the runs' imports
+    housekeeping.close_abandoned(FLOW_NAME)
+    missed = _cancel_missed(deployment.name)
+    runner = Runner(query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=None)
+
+    async def run() -> None:
+        deployment_id = await runner.aadd_deployment(deployment)
+        if missed:  # one run, with today's parameters, makes up for them all
+            async with get_client() as client:
+                await client.create_flow_run_from_deployment(deployment_id)
+        on_ready()
+        await runner.start()
+
+    asyncio.run(run())
+
+
+def _cancel_missed(name: str) -> bool:
+    """Also frees the one slot, if the run that held it is gone."""
+    with get_client(sync_client=True) as client:
+        try:
+            deployment = client.read_deployment_by_name(f"{FLOW_NAME}/{name}")
+        except ObjectNotFound:
+            return False
+
+        def runs(state: StateType) -> list[FlowRun]:
+            return client.read_flow_runs(
+                deployment_filter=filters.DeploymentFilter(
+                    id=filters.DeploymentFilterId(any_=[deployment.id])
+                ),
+                flow_run_filter=filters.FlowRunFilter(
+                    state=filters.FlowRunFilterState(
+                        type=filters.FlowRunFilterStateType(any_=[state])
+                    )
+                ),
+            )
+
+        now = datetime.now(UTC)
+        missed = [
+            run
+            for run in runs(StateType.SCHEDULED) + runs(StateType.PENDING)
+            if run.expected_start_time and run.expected_start_time < now
+        ]
+        for run in missed:
+            client.set_flow_run_state(
+                run.id, Cancelled(message="Missed; one later run makes up for it."), force=True
+            )
+        if deployment.global_concurrency_limit and not runs(StateType.RUNNING):
+            freed = GlobalConcurrencyLimitUpdate(active_slots=0)
+            client.update_global_concurrency_limit(deployment.global_concurrency_limit.name, freed)
+    return bool(missed)

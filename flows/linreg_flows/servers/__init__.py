@@ -1,0 +1,1 @@
+"""The servers that a workspace runs for itself, on loopback."""

@@ -1,0 +1,72 @@
+"""Starts a server as a child process that cannot outlive its parent."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from linreg.base.errors import InputError, ServiceError
+
+HOST = "127.0.0.1"
+
+
+class ChildServer:
+    """The child loads its code at once, touches nothing until `start`, and ends with its stdin."""
+
+    def __init__(self, module: str, *, port: int = 0, any_port: bool = True) -> None:
+        with _listening(port, any_port) as listener:
+            self.url = f"http://{HOST}:{listener.getsockname()[1]}"
+            inherited = {
+                name: value
+                for name, value in os.environ.items()
+                if not name.startswith(("PREFECT_", "MLFLOW_"))
+            }
+            self._process = subprocess.Popen(
+                # -P keeps the user's own modules out of the server's imports.
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    f"{__package__}.{module}",
+                    str(listener.fileno()),
+                    str(Path.cwd().resolve()),
+                ],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+                env=inherited,
+                cwd="/",
+                start_new_session=True,  # Ctrl-C must reach the run first, so that it can report
+            )
+        self._ready = False
+
+    def start(self, argument: str = "") -> None:
+        assert self._process.stdin is not None
+        self._process.stdin.write(f"{argument}\n".encode())
+        self._process.stdin.flush()
+
+    def wait(self, log: Path) -> None:
+        assert self._process.stdout is not None
+        if not self._ready and self._process.stdout.readline() != b"ready\n":
+            raise ServiceError(f"the server at {self.url} did not start; see {log}")
+        self._ready = True
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        """SQLite has committed all that was acknowledged, so there is nothing to wait for."""
+        self._process.kill()
+        self._process.communicate()
+
+
+def _listening(port: int, any_port: bool) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except OSError as error:
+        if not any_port:
+            raise InputError(f"cannot listen on port {port}: {error.strerror}") from None
+        return socket.create_server((HOST, 0))

@@ -1,0 +1,90 @@
+"""The training flow, as Prefect and its callers see it."""
+
+import sys
+from datetime import UTC, datetime
+from typing import Any
+
+from prefect import Flow, tags
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.runtime import flow_run
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from linreg.base.errors import redact
+from linreg.base.parallel import stop_requested
+from linreg.report.formatting import printable
+from linreg_flows import housekeeping
+from linreg_flows.options import Training, locations, model_name
+from linreg_flows.pipeline import FLOW_NAME, BlockedError, run_pipeline, witnessed
+from linreg_flows.servers import prefect_api
+
+
+def _train(data: str | list[str], target: str, **options: Any) -> dict[str, Any]:
+    """Trains, compares, tracks and registers linear models of `target`.
+
+    Args:
+        data: Files, folders, globs or object-store URLs.
+        target: The column to predict.
+        options: Any option of `linreg train`, such as `features=["a", "b"]` or `l2="auto"`.
+    """
+    return run_pipeline(Training.parse(data, {"target": target, **options}))
+
+
+def _run_name() -> str:
+    given = flow_run.parameters
+    return (
+        f"{model_name({**given, **given.get('options', {})})} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
+    )
+
+
+def _print_scheduled_outcome(flow: Any, flow_run: Any, state: Any) -> None:
+    if flow_run.deployment_id:
+        outcome = state.result(raise_on_failure=False)
+        if isinstance(outcome, dict):
+            text = f"{outcome['decision']}: {outcome['reason']}"
+        else:
+            text = f"{'blocked' if isinstance(outcome, BlockedError) else 'failed'}: {outcome}"
+        print(printable(redact(f"{flow_run.name}: {text}")), file=sys.stderr, flush=True)
+
+
+class TrainingFlow(Flow[..., dict[str, Any]]):
+    """Brings its own server when none is set, and stores no credentials with its parameters."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if args:
+            args = (list(locations(args[0])), *args[1:])
+        elif "data" in kwargs:
+            kwargs["data"] = list(locations(kwargs["data"]))
+        if FlowRunContext.get() or TaskRunContext.get():
+            return super().__call__(*args, **kwargs)
+        with witnessed() as seen, prefect_api.connected(), tags(housekeeping.owner_tag()):
+            try:
+                return super().__call__(*args, **kwargs)
+            finally:
+                housekeeping.flush(seen.flow_run_id, 2.5 if stop_requested.is_set() else 10)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: _redacted(value)
+            for name, value in super().serialize_parameters(parameters).items()
+        }
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_redacted(each) for each in value]
+    return redact(value) if isinstance(value, str) else value
+
+
+_train.__name__ = _train.__qualname__ = "train"  # deployments find the flow by this name
+train = TrainingFlow(
+    _train,
+    name=FLOW_NAME,
+    flow_run_name=_run_name,
+    task_runner=ThreadPoolTaskRunner(max_workers=8),
+    persist_result=False,
+    validate_parameters=False,
+    on_completion=[_print_scheduled_outcome],
+    on_failure=[_print_scheduled_outcome],
+)

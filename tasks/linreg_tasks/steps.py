@@ -1,0 +1,276 @@
+"""The tasks of a training run: retries and logging around calls to the library and the store."""
+
+import secrets
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from prefect import get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+
+from linreg import fitting
+from linreg.base.errors import InputError, quoted
+from linreg.base.parallel import checkpoint
+from linreg.base.settings import Holdout, Objective, Roles, Tuning
+from linreg.evaluation import checks, gate, holdout
+from linreg.evaluation.ledger import Ledger
+from linreg.evaluation.run import Run
+from linreg.fitting import Fit, Prepared
+from linreg.report import story
+from linreg.solvers.problem import UnsupportedError
+from linreg.summaries import ingest as ingestion
+from linreg.summaries.dataset import Dataset
+from linreg.summaries.ingest import Ingested
+from linreg_tasks import pyfunc, tracking
+from linreg_tasks.registry import Registry
+from linreg_tasks.workspace import Workspace
+
+
+def _connection_dropped(_task: Any, _run: Any, state: Any) -> bool:
+    return isinstance(state.result(raise_on_failure=False), ConnectionError)
+
+
+# The task runs of each flow run, so that it can tell when the server has heard of them all.
+started: dict[UUID, set[UUID]] = {}
+
+
+def _note_start(_task: Any, run: Any, _state: Any) -> None:
+    started.setdefault(run.flow_run_id, set()).add(run.id)
+
+
+# Prefect would otherwise hash every argument and pickle every result.
+_PLAIN: dict[str, Any] = {
+    "cache_policy": NO_CACHE,
+    "persist_result": False,
+    "on_running": [_note_start],
+}
+_READING: dict[str, Any] = _PLAIN | {
+    "retries": 2,
+    "retry_delay_seconds": [0.5, 2],
+    "retry_condition_fn": _connection_dropped,
+}
+
+
+def _say(message: str) -> None:
+    get_run_logger().info("%s", message)
+
+
+@task(name="ingest", task_run_name="ingest", **_READING)
+def ingest(locate: Callable[[], Dataset], roles: Roles, split: Holdout) -> Ingested:
+    checkpoint("Reading the data")
+    ingested = ingestion.ingest(locate(), roles, split)
+    _say(f"Read {ingested.files_read} of {len(ingested.sources)} files; the others were cached.")
+    return ingested
+
+
+@task(name="summarise", task_run_name="summarise {label}", **_PLAIN)
+def summarise(label: str, work: Callable[[], list[Any]]) -> list[Any]:
+    return work()
+
+
+@dataclass(frozen=True)
+class Checked:
+    findings: list[checks.Finding]  # those that block the run
+    notices: list[str]
+    merges_similar: bool
+    is_new: bool  # whether the files differ from the last accepted run's
+
+
+@task(name="check", task_run_name="check new data", **_READING)
+def check(
+    ingested: Ingested,
+    registry: Registry,
+    accept: Sequence[str],
+    similar: str | None,
+) -> Checked:
+    checkpoint("Checking new data")
+    experiment = registry.experiment
+    files = {source.label: ingested.digests[source.label] for source in ingested.sources}
+    named = [label for text in accept for label in _files_named(text, list(files))]
+    with experiment.store.failing_clearly():
+        experiment.close_abandoned()
+        with registry.lock():
+            registry.finish_interrupted()
+            (ledger, notices), champion = experiment.ledger(), registry.champion()
+        experiment.accept((label, files[label]) for label in named)
+    merging = bool(ledger and ledger.merges_similar)
+    findings = checks.check(ingested, ledger, champion, similar)
+    with experiment.store.failing_clearly():
+        accepted = experiment.accepted({each.file: files[each.file] for each in findings})
+    waived = [finding for finding in findings if finding.file in accepted]
+    return Checked(
+        [finding for finding in findings if finding.file not in accepted],
+        notices + [f"Accepted despite a data check: {finding}." for finding in waived],
+        merging or any(finding.is_respelling for finding in waived),
+        is_new=not (ledger and ledger.files == files and ledger.covers(ingested.schema)),
+    )
+
+
+def _files_named(text: str, labels: Sequence[str]) -> list[str]:
+    path = Path(text).absolute()
+    exact = [
+        label
+        for label in labels
+        if label == text.partition("?")[0] or Path(label).absolute().is_relative_to(path)
+    ]
+    if found := exact or [label for label in labels if label.endswith(f"/{text}")]:
+        return found
+    raise InputError(f"--accept {quoted(text)} is not one of the data's files")
+
+
+@task(name="features", task_run_name="build features", **_READING)
+def features(ingested: Ingested, objective: Objective, similar: str | None) -> Prepared:
+    checkpoint("Building features")
+    prepared = fitting.prepare(ingested, objective, similar)
+    fates = story.column_fates(ingested.schema, prepared.problem.design)
+    _say("\n".join([*(f"{name}: {fate}" for name, fate in fates[:200]), *prepared.notices]))
+    return prepared
+
+
+@task(name="fit", task_run_name="fit {solver}", **_READING)
+def fit(solver: str, prepared: Prepared, tuning: Tuning) -> Fit | str:
+    """The fit, or the reason why this solver cannot make one."""
+    try:
+        result = fitting.run_solver(solver, prepared, tuning)
+    except UnsupportedError as error:
+        return f"{solver} was not run: {error}."
+    _say(
+        f"{result.status} after {result.last.passes:g} passes, with a gap of {result.last.gap:.1e}."
+    )
+    return result
+
+
+@task(name="evaluate", task_run_name="evaluate on held-out rows", **_PLAIN)
+def evaluate(fits: Sequence[Fit], ingested: Ingested, folder: Path) -> holdout.Evaluation:
+    """Also saves the chosen model, so that no later fault can lose it."""
+    checkpoint("Evaluating")
+    evaluation = holdout.evaluate(fits, ingested)
+    folder.mkdir(parents=True, exist_ok=True)
+    pyfunc.save(evaluation.selected.model, folder / "model")
+    return evaluation
+
+
+@task(name="gate", task_run_name="compare with champion", **_PLAIN)
+def decide(
+    evaluation: holdout.Evaluation,
+    registry: Registry,
+    identity: gate.Identity,
+) -> gate.Decision:
+    with registry.experiment.store.failing_clearly():
+        registry.finish_interrupted()
+        champion, twin = registry.champion(), registry.twin(identity.signature)
+    decision = gate.decide(evaluation, identity.specification, champion, twin)
+    _say(f"{decision.outcome}: {decision.reason}")
+    return decision
+
+
+@task(name="report", task_run_name="write report", **_PLAIN)
+def report(run: Run, folder: Path) -> Path:
+    from linreg.report.pages import run_page
+
+    checkpoint("Writing the report")
+    (path := folder / "report.html").write_text(run_page(run), "utf-8")
+    tracking.write_tables(run, folder)
+    return path
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run came from, as MLflow records it."""
+
+    started: float
+    when: str
+    title: str
+    folder: Path  # holds its artifacts until MLflow has them
+    params: Mapping[str, Any]
+    tags: Mapping[str, str]
+
+    @classmethod
+    def now(
+        cls, name: str, workspace: Workspace, params: Mapping[str, Any], tags: Mapping[str, str]
+    ) -> "Origin":
+        now = datetime.now(UTC)
+        folder = workspace.folder() / "runs" / name / f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        title = f"{name} {now:%Y-%m-%d %H:%M:%S}"
+        return cls(now.timestamp(), f"{now:%Y-%m-%d %H:%M} UTC", title, folder, params, tags)
+
+
+@task(name="track", task_run_name="track and register in MLflow", **_PLAIN)
+def track(
+    run: Run,
+    registry: Registry,
+    origin: Origin,
+    identity: gate.Identity,
+    checked: Checked,
+) -> tuple[str, int | None, int | None]:
+    """The MLflow run's id, the model's version and the champion's."""
+    checkpoint("Tracking in MLflow")
+    experiment, folder = registry.experiment, origin.folder
+    decision, score = run.decision, run.evaluation.score
+    tags = {**origin.tags, **identity._asdict(), **tracking.run_tags(run)}
+    with (
+        experiment.store.failing_clearly(),
+        tracking.open_run(experiment, origin.title, tags, origin.started) as parent,
+    ):
+        tracking.log_run(experiment, parent, run, origin.params, folder)
+        if decision.outcome == "unchanged":
+            version = registry.twin(identity.signature)
+        else:
+            facts = {
+                **identity._asdict(),
+                "solver": run.evaluation.selected.solver,
+                "train_rmse": score.train.rmse,
+                "test_rmse": score.test.rmse,
+                "train_rows": run.evaluation.train.moments.rows,
+            }
+            version = registry.register(
+                parent.run_id, f"{parent.artifact_uri}/model", decision, facts
+            )
+        if checked.is_new:
+            experiment.keep_ledger(
+                parent.run_id, Ledger.of(run.ingested, merges_similar=checked.merges_similar)
+            )
+        tracking.log_decision(experiment, parent.run_id, decision.outcome, decision.reason, version)
+        champion = registry.champion_version()
+    shutil.rmtree(folder / "model")  # MLflow has it now
+    return parent.run_id, version, champion
+
+
+@task(name="track", task_run_name="record the block in MLflow", **_PLAIN)
+def track_block(
+    findings: Sequence[checks.Finding],
+    reason: str,
+    registry: Registry,
+    origin: Origin,
+) -> str:
+    from linreg.report.formatting import markdown
+    from linreg.report.pages import blocked_page
+
+    experiment, folder = registry.experiment, origin.folder
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "report.html").write_text(
+        blocked_page(experiment.name, origin.when, findings), "utf-8"
+    )
+    tags = {
+        **origin.tags,
+        tracking.DESCRIPTION: f"**{story.HEADLINES['blocked']}.** {markdown(reason)}",
+    }
+    with (
+        experiment.store.failing_clearly(),
+        tracking.open_run(experiment, origin.title, tags, origin.started, "FAILED") as run,
+    ):
+        tracking.log_values(experiment, run.run_id, origin.params, [])
+        experiment.store.client.log_artifacts(run.run_id, str(folder))
+        tracking.log_decision(experiment, run.run_id, "blocked", reason, None)
+    return str(run.run_id)
+
+
+def publish_comparison(run: Run) -> None:
+    create_markdown_artifact(
+        story.as_markdown(run), key="solver-comparison", description="Solver comparison"
+    )

@@ -1,0 +1,184 @@
+"""Writes a run to MLflow: a parent with the artifacts, and a child for each solver."""
+
+import json
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv as pacsv
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunInfo, RunTag
+from mlflow.exceptions import MlflowException
+
+from linreg.base.errors import redact
+from linreg.base.storage import to_json
+from linreg.evaluation.coefficients import coefficient_table, strongest
+from linreg.evaluation.holdout import Score
+from linreg.evaluation.run import Run
+from linreg.fitting import Fit
+from linreg.report import story
+from linreg.report.formatting import spreadsheet_text
+from linreg_tasks.experiment import COEFFICIENTS, OWNER, Experiment
+from linreg_tasks.workspace import owner
+
+DESCRIPTION = "mlflow.note.content"
+_TAG_LENGTH = 5000
+
+
+@contextmanager
+def open_run(
+    experiment: Experiment,
+    name: str,
+    tags: Mapping[str, str],
+    started: float,
+    ending: str = "FINISHED",
+) -> Iterator[RunInfo]:
+    client = experiment.store.client
+    labels = {key: _fitted(value) for key, value in {**tags, OWNER: owner()}.items()}
+    info = client.create_run(experiment.id, int(started * 1000), labels, name).info
+    try:
+        yield info
+    except MlflowException:
+        raise  # the store is in trouble; the next run closes this one
+    except BaseException as error:
+        with suppress(MlflowException):
+            client.set_terminated(
+                info.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
+            )
+        raise
+    client.set_terminated(info.run_id, ending)
+
+
+def _fitted(text: str) -> str:
+    return redact(text if len(text) <= _TAG_LENGTH else text[: _TAG_LENGTH - 1] + "…")
+
+
+def log_values(
+    experiment: Experiment, run_id: str, params: Mapping[str, Any], metrics: list[Metric]
+) -> None:
+    shown = {
+        key: ", ".join(value) if isinstance(value, tuple | list) else str(value)
+        for key, value in params.items()
+        if value not in (None, ())
+    }
+    experiment.store.client.log_batch(
+        run_id, metrics, [Param(key, _fitted(value)) for key, value in shown.items()]
+    )
+
+
+def write_tables(run: Run, folder: Path) -> None:
+    """Names cannot be metric keys, so the coefficients go into a file."""
+    table = coefficient_table(run.evaluation.selected).drop_columns("standardised_margin")
+    terms = pa.array([spreadsheet_text(term) for term in table["term"].to_pylist()], pa.string())
+    figures = [pa.array(column.to_numpy(), from_pandas=True) for column in table.columns[1:]]
+    pacsv.write_csv(
+        pa.table([terms, *figures], table.column_names), str(folder / "coefficients.csv")
+    )
+    decision = run.decision
+    facts = {
+        "decision": decision.outcome,
+        "reason": decision.reason,
+        "comparison": decision.comparison and decision.comparison._asdict(),
+        "coefficient_changes": [change._asdict() for change in decision.changes],
+        "notices": run.notices,
+    }
+    (folder / "decision.json").write_bytes(to_json(facts))
+
+
+def log_run(
+    experiment: Experiment, parent: RunInfo, run: Run, params: Mapping[str, Any], folder: Path
+) -> None:
+    client, evaluation, ingested = experiment.store.client, run.evaluation, run.ingested
+    selected, problem = evaluation.selected, evaluation.selected.prepared.problem
+    figures = _score_figures(evaluation.score) | {
+        "baseline_rmse": evaluation.baseline.test.rmse,
+        "baseline_mae": evaluation.baseline.test.mae,
+        "train_rows": evaluation.train.moments.rows,
+        "test_rows": evaluation.test.moments.rows,
+        **({"l1": problem.l1, "l2": problem.l2} if problem.penalised else {}),
+    }
+    if comparison := run.decision.comparison:
+        figures["change_against_champion"] = comparison.change
+    log_values(experiment, parent.run_id, params, _metrics(figures))
+    files = [source.label for source in ingested.sources]
+    dataset = Dataset(
+        run.name,
+        ingested.fingerprint(),
+        "local",
+        json.dumps({"uri": files[0], "files": len(files)}),
+    )
+    client.log_inputs(
+        parent.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
+    )
+    for name, fit in evaluation.fits.items():
+        tags = {
+            "mlflow.parentRunId": parent.run_id,
+            "solver": name,
+            "status": fit.status,
+            "selected": str(fit is selected).lower(),
+        }
+        with open_run(experiment, name, tags, time.time() - fit.seconds) as child:
+            own = _score_figures(evaluation.scores[name]) | {
+                "seconds": fit.seconds,
+                "passes": fit.last.passes,
+            }
+            log_values(
+                experiment,
+                child.run_id,
+                {"solver": name, **params},
+                _metrics(own | fit.solution.details) + _curves(fit),
+            )
+    client.log_artifacts(parent.run_id, str(folder))
+
+
+def run_tags(run: Run) -> dict[str, str]:
+    main = strongest(coefficient_table(run.evaluation.selected), 20).to_pylist()
+    return {
+        DESCRIPTION: story.as_markdown(run),
+        "selected": run.evaluation.selected.solver,
+        "data_fingerprint": run.ingested.fingerprint(),
+        COEFFICIENTS: json.dumps(
+            {row["term"][:80]: row["coefficient"] for row in main}, ensure_ascii=False
+        ),
+    }
+
+
+def log_decision(
+    experiment: Experiment, run_id: str, outcome: str, reason: str, version: int | None
+) -> None:
+    """Written last, so that a run with a decision is one that carried it out."""
+    tags = {"decision": outcome, "reason": reason} | ({"version": str(version)} if version else {})
+    experiment.store.client.log_batch(
+        run_id, tags=[RunTag(key, _fitted(value)) for key, value in tags.items()]
+    )
+
+
+def _score_figures(score: Score) -> dict[str, float]:
+    sides = {"train": score.train, "test": score.test}
+    return {
+        f"{side}_{name}": getattr(errors, name)
+        for side, errors in sides.items()
+        for name in ("rmse", "mae", "r2")
+    }
+
+
+def _metrics(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
+    now = int(time.time() * 1000)
+    return [
+        Metric(key, float(value), now, step)
+        for key, value in figures.items()
+        if math.isfinite(value)
+    ]
+
+
+def _curves(fit: Fit) -> list[Metric]:
+    """A step is a pass over the data, so that the solvers' curves overlay."""
+    whole = [step for step in fit.solution.trace if float(step.passes).is_integer()]
+    return [
+        each
+        for step in whole
+        for each in _metrics({"loss": step.loss, "gap": step.gap}, int(step.passes))
+    ]
