@@ -1,0 +1,54 @@
+import contextlib
+import shutil
+
+import pytest
+from prefect.settings import PREFECT_API_URL, temporary_settings
+
+from linreg_flows.servers import prefect_api
+from linreg_flows.servers.child import ChildServer
+from linreg_tasks.store import open_store
+from linreg_tasks.workspace import Workspace
+
+
+@pytest.fixture(scope="session")
+def empty_stores(tmp_path_factory):
+    """A workspace with migrated stores, to copy: creating them takes longer than most tests."""
+    root = tmp_path_factory.mktemp("template")
+    with contextlib.chdir(root):
+        server = ChildServer("prefect_main")
+        server.start("api")
+        open_store(Workspace(root))
+        server.wait(root)
+        server.stop()
+    return root
+
+
+@pytest.fixture
+def workspace(empty_stores, tmp_path):
+    shutil.copytree(empty_stores, tmp_path, dirs_exist_ok=True)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def shared_server(empty_stores, tmp_path_factory):
+    root = shutil.copytree(empty_stores, tmp_path_factory.mktemp("server") / "workspace")
+    with contextlib.chdir(root):
+        server = ChildServer("prefect_main")
+    server.start("full")
+    server.wait(root)
+    yield f"{server.url}/api"
+    server.stop()
+
+
+@pytest.fixture
+def api(shared_server, workspace, monkeypatch):
+    """A running Prefect server, set as a team's would be."""
+    monkeypatch.setenv("PREFECT_API_URL", shared_server)
+    with temporary_settings({PREFECT_API_URL: shared_server}):
+        yield shared_server
+
+
+@pytest.fixture
+def embedded_api():
+    """Opens the current workspace's own Prefect server, to read its runs back."""
+    return prefect_api.connected

@@ -1,0 +1,125 @@
+"""The data checks, the promotion gate and the registry, over several nights."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from stack import deliver, mlflow_client, quick, read_prefect
+from support import houses, linreg, save
+
+pytestmark = pytest.mark.usefixtures("api")
+
+
+def champion():
+    return linreg("history", "price", "--json").json["champion"]
+
+
+def test_a_faulty_file_blocks_until_it_is_accepted(api):
+    for day in range(6):
+        deliver(day)
+    options = ("--time", "date", "--holdout", "2d")
+    assert quick("days", *options).json["decision"] == "promoted"
+    bad = deliver(6, lambda table: table.assign(city=table.city.str.lower()))
+    for _ in range(2):
+        outcome = quick("days", *options)
+        assert (outcome.status, outcome.json["decision"], champion()) == (3, "blocked", 1)
+        assert "days/006.csv: column 'city'" in outcome.err
+    run = mlflow_client().get_run(outcome.json["run_id"])
+    [flow_run] = read_prefect(
+        api, "flow_runs", flow_runs={"id": {"any_": [run.data.tags["prefect.flow_run_id"]]}}
+    )
+    assert (run.info.status, flow_run["state_type"]) == ("FAILED", "FAILED")
+    assert "days/006.csv" in Path(outcome.json["report"]).read_text()
+    assert quick("days", *options, "--accept", bad).json["decision"] == "promoted"
+    deliver(7)
+    result = quick("days", *options).json
+    assert (result["decision"], result["files"]) == ("promoted", {"read": 1, "cached": 7})
+
+
+def test_the_gate():
+    table = houses(2000).assign(noise=np.random.default_rng(5).normal(size=2000))
+    save(table[:1500])
+
+    def decision(features, *options):
+        result = quick("table.csv", "--features", features, *options).json
+        return result["decision"], result["version"], result["champion"]
+
+    assert decision("area", "--l2", "1e30") == ("kept", 1, None)  # no better than the mean
+    assert decision("area") == ("promoted", 2, 2)
+    assert decision("area,city,rooms") == ("promoted", 3, 3)
+    assert decision("area,city,rooms,noise") == ("kept", 4, 3)
+    save(table[:1500].sample(frac=1, random_state=0))
+    assert decision("rooms,area,city") == ("unchanged", 3, 3)
+    save(table)
+    assert decision("area,city,rooms") == ("promoted", 5, 5)
+
+
+def test_a_refresh_that_is_worse_is_kept_out():
+    for day in range(8):
+        deliver(day)
+    options = ("--time", "date", "--holdout", "4d")
+    quick("days", *options)
+    bad = deliver(1, lambda table: table.assign(price=table.price + 30_000))
+    result = quick("days", *options, "--accept", bad).json
+    assert (result["decision"], result["champion"]) == ("kept", 1)
+    assert "in 4 periods" in result["reason"]
+
+
+def test_a_rollback_holds_until_a_promotion():
+    for day in range(3):
+        deliver(day)
+        quick("days", "--exclude", "date")
+    assert linreg("rollback", "price", "--reason", "odd week", "--json").json["champion"] == 2
+    assert linreg("rollback", "price", "--json").json["champion"] == 1
+    assert "no earlier champion" in linreg("rollback", "price").error
+    assert quick("days", "--exclude", "date").json["decision"] == "unchanged"
+    deliver(3)
+    result = quick("days", "--exclude", "date").json
+    assert (result["decision"], champion()) == ("kept", 1)
+    assert "rolled back" in result["reason"]
+    assert "no version 9" in linreg("promote", "price", 9).error
+    linreg("promote", "price", 4)
+    deliver(4)
+    assert quick("days", "--exclude", "date").json["decision"] == "promoted"
+    events = linreg("history", "price", "--json").json["events"]
+    assert [(event["action"], event["version"]) for event in events[3:]] == [
+        ("rollback", 2),
+        ("rollback", 1),
+        ("kept", 4),
+        ("promote", 4),
+        ("promoted", 5),
+    ]
+    assert "odd week" in linreg("history", "price").out
+
+
+def test_a_registry_fault_is_not_taken_for_no_champion():
+    quick(save(houses()))
+    [model] = Path("mlruns").rglob("model.json")
+    shutil.rmtree(model.parent)
+    outcome = quick(save(houses(400)))
+    assert outcome.status == 1
+    assert "version 1" in outcome.err
+    assert len(mlflow_client().search_model_versions()) == 1
+
+
+@pytest.mark.parametrize(
+    "call", ["create_model_version", "set_registered_model_alias", "set_model_version_tag"]
+)
+def test_a_registration_cut_short_is_finished_once(call, monkeypatch):
+    def fail(*_args, **_options):
+        raise MlflowException("cut off")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MlflowClient, call, fail)
+        outcome = quick(save(houses()))
+    assert outcome.status == 1
+    saved = outcome.err.split("is safe in ")[1].strip()
+    assert len(pd.DataFrame(linreg("predict", saved, "table.csv", "--json").json)) == 300
+    assert quick().json["version"] == 1
+    history = linreg("history", "price", "--json").json
+    assert (history["champion"], len(history["versions"]), len(history["events"])) == (1, 1, 1)

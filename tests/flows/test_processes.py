@@ -1,0 +1,164 @@
+"""The command as a real process, with its embedded servers, under signals and outages."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from stack import BIN, interrupt, mlflow_client, process, read_prefect, wait_until
+from support import ROOT, free_port, houses, linreg, save, write
+
+TRAIN = ("train", "table.csv", "--target", "price", "--json")
+ENDLESS = (
+    "--solvers",
+    "gd",
+    "--precondition",
+    "none",
+    "--learning-rate",
+    "1e-30",
+    "--max-epochs",
+    10**9,
+)
+
+
+def finished(child):
+    out, err = child.communicate(timeout=300)
+    assert child.returncode == 0, err
+    return json.loads(out)
+
+
+def until_fitting(child):
+    assert any(line.startswith("gd: pass") for line in child.stderr)
+
+
+def test_ctrl_c_and_kill_leave_nothing_running(workspace, embedded_api):
+    save(houses())
+    for how in (signal.SIGKILL, signal.SIGINT):
+        with process(*TRAIN, *ENDLESS) as child:
+            until_fitting(child)
+            interrupt(child, how)
+            assert child.returncode == (130 if how == signal.SIGINT else -9)
+            assert "Traceback" not in child.stderr.read()
+    with embedded_api() as api:
+        assert [run["state_type"] for run in read_prefect(api, "flow_runs")] == ["CRASHED"] * 2
+        assert {task["state_type"] for task in read_prefect(api, "task_runs")} <= {
+            "COMPLETED",
+            "FAILED",
+            "CRASHED",
+        }
+
+
+@pytest.mark.parametrize("variable", ["MLFLOW_TRACKING_URI", "PREFECT_API_URL"])
+@pytest.mark.parametrize("fault", ["refusing", pytest.param("silent", marks=pytest.mark.slow)])
+def test_an_unreachable_server_is_a_clear_error_without_its_password(api, variable, fault):
+    save(houses())
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1] if fault == "silent" else free_port()
+        settings = {"PREFECT_API_URL": api, variable: f"http://me:hunter2@127.0.0.1:{port}"}
+        with process(*TRAIN, **settings) as child:
+            _, message = child.communicate(timeout=60)
+    assert child.returncode == 1
+    assert f"127.0.0.1:{port}" in message
+    assert "Traceback" not in message
+    assert "hunter2" not in message + json.dumps(
+        read_prefect(api, "flow_runs") + read_prefect(api, "logs", sort="TIMESTAMP_DESC")
+    )
+
+
+@pytest.mark.slow
+def test_four_runs_at_once_in_a_new_workspace(embedded_api):
+    save(houses())
+    with process(*TRAIN) as a, process(*TRAIN) as b, process(*TRAIN) as c, process(*TRAIN) as d:
+        results = [finished(child) for child in (a, b, c, d)]
+    assert sorted(result["decision"] for result in results) == ["promoted", *["unchanged"] * 3]
+    with embedded_api() as api:
+        assert [task["state_type"] for task in read_prefect(api, "task_runs")] == ["COMPLETED"] * 48
+
+
+@pytest.mark.slow
+def test_a_kill_at_any_of_twenty_moments_harms_nothing(embedded_api):
+    """Five kills fall while the stores are created, and the rest after a run has read its data."""
+    table = houses(5000)
+    for moment in range(20):
+        save(table[: 3000 + 100 * moment])
+        if moment < 5:
+            subprocess.run(["rm", "-rf", "mlruns", ".linreg"], check=True)
+        entries = set(Path().glob(".linreg/cache/*/*"))
+        with process(*TRAIN) as child:
+            if moment < 5:
+                wait_until(
+                    lambda early=moment < 3: Path(
+                        ".linreg/prefect/prefect.db" if early else "mlruns"
+                    ).exists()
+                )
+                time.sleep(0.7 * (moment % 3) + 0.1)
+            else:
+                wait_until(lambda old=entries: set(Path().glob(".linreg/cache/*/*")) - old)
+                time.sleep(0.2 * (moment - 5))
+            if child.poll() is None:
+                interrupt(child, signal.SIGKILL)
+        with process(*TRAIN) as child:
+            result = finished(child)
+        assert result["version"] == result["champion"] == max(1, moment - 3)
+        assert linreg("predict", "price", "table.csv").status == 0
+    client = mlflow_client()
+    assert not client.search_runs(
+        [client.get_experiment_by_name("price").experiment_id], "attributes.status = 'RUNNING'"
+    )
+    with embedded_api() as api:
+        assert {run["state_type"] for run in read_prefect(api, "flow_runs")} == {
+            "COMPLETED",
+            "CRASHED",
+        }
+        assert not read_prefect(
+            api, "task_runs", task_runs={"state": {"type": {"any_": ["RUNNING", "PENDING"]}}}
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_trains_beside_an_unrelated_tasks_module(origin, workspace):
+    if origin == "wheel":
+        subprocess.run(
+            [BIN / "hatchling", "build", "-t", "wheel", "-d", workspace / "dist"],
+            cwd=ROOT,
+            check=True,
+        )
+    source = next(Path("dist").glob("*.whl")) if origin == "wheel" else f"git+{ROOT.as_uri()}"
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--target",
+        "site",
+    ]
+    subprocess.run([*install, source], check=True, capture_output=True)
+    for name in ("tasks.py", "flows.py"):
+        write("raise SystemExit('the wrong module')", name)
+    save(houses())
+    with process(
+        *TRAIN, program=workspace / "site/bin/linreg", PYTHONPATH=str(workspace / "site")
+    ) as child:
+        assert finished(child)["decision"] == "promoted"
+    assert list(Path("site/linreg").rglob("*.nbi")), "the installed copy's kernels ran"
+
+
+@pytest.mark.slow
+def test_the_flow_brings_its_own_server_to_a_script(workspace, embedded_api):
+    save(houses())
+    code = (
+        "import json; from linreg_flows import train; print(json.dumps(train('table.csv', "
+        "'price')))"
+    )
+    with process("-c", code, program="python") as child:
+        assert finished(child)["version"] == 1
+    with embedded_api() as api:
+        assert [task["state_type"] for task in read_prefect(api, "task_runs")] == ["COMPLETED"] * 12

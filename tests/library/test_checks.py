@@ -1,0 +1,84 @@
+"""A small replay of nightly deliveries through the data checks."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from linreg.evaluation.checks import check
+from linreg.evaluation.gate import Champion
+from linreg.evaluation.ledger import Ledger
+from support import FLIGHTS, ingested, save, trained
+
+FEATURES = ("dep_delay", "distance", "hour", "carrier", "origin")
+SAMPLE = pd.read_csv(FLIGHTS).sort_values(["month", "day"], kind="stable")
+WEEKS = [SAMPLE[at : at + 240] for at in range(0, len(SAMPLE) - 240, 240)]
+
+FAULTS = {
+    "seconds": (lambda week: week.assign(dep_delay=week.dep_delay * 60), "'dep_delay'"),
+    "target in seconds": (lambda week: week.assign(arr_delay=week.arr_delay * 60), "'arr_delay'"),
+    "kilometres": (lambda week: week.assign(distance=week.distance * 1.609), "'distance'"),
+    "empty number": (lambda week: week.assign(distance=np.nan), "'distance'"),
+    "empty category": (lambda week: week.assign(origin=None), "'origin'"),
+    "empty target": (lambda week: week.assign(arr_delay=np.nan), "'arr_delay'"),
+    "lower case": (lambda week: week.assign(carrier=week.carrier.str.lower()), "'carrier'"),
+    "new coding": (lambda week: week.assign(origin="K" + week.origin), "'origin'"),
+    "shifted target": (lambda week: week.assign(arr_delay=week.arr_delay + 500), "'arr_delay'"),
+    "delivered twice": (lambda week: WEEKS[5], "duplicate"),
+    "delivered twice, re-sorted": (lambda week: WEEKS[5][::-1], "duplicate"),
+}
+
+
+def delivered(weeks, layout, **roles):
+    if layout == "growing":
+        save(pd.concat(weeks), "data/all.csv")
+    else:
+        for at, week in enumerate(weeks):
+            save(week, f"data/{at:03}.csv")
+    return ingested("data", "arr_delay", cache="cache", features=FEATURES, **roles)
+
+
+def memory_of(data):
+    fit = trained(data)
+    return Ledger.of(data, merges_similar=False), Champion(1, fit.model, "", fit.rmse, False)
+
+
+@pytest.mark.parametrize("layout", ["folder", "growing"])
+def test_real_weeks_pass(layout):
+    memory = memory_of(delivered(WEEKS[:6], layout))
+    for count in range(7, 31):  # through February's blizzard and the storms of June and July
+        data = delivered(WEEKS[:count], layout)
+        assert check(data, *memory, None) == []
+        memory = memory_of(data)
+
+
+@pytest.mark.parametrize("layout", ["folder", "growing"])
+def test_each_fault_is_found_and_named(layout):
+    memory = memory_of(delivered(WEEKS[:12], layout))
+    for name, (spoil, words) in FAULTS.items():
+        findings = check(delivered([*WEEKS[:12], spoil(WEEKS[12])], layout), *memory, None)
+        assert findings, name
+        assert words in findings[0].problem
+        assert findings[0].file == ("data/all.csv" if layout == "growing" else "data/012.csv")
+
+
+def test_a_repeated_key_is_found():
+    weeks = [week.assign(ticket=week.index) for week in WEEKS[:7]]
+    memory = memory_of(delivered(weeks[:6], "folder", key=("ticket",)))
+    weeks[6].iloc[0, -1] = weeks[0].ticket.iloc[0]
+    [finding] = check(delivered(weeks, "folder", key=("ticket",)), *memory, None)
+    assert "duplicate key in column 'ticket'" in finding.problem
+
+
+def test_new_levels_and_a_new_layout_pass():
+    memory = memory_of(delivered(WEEKS[:8], "growing"))
+    weeks = [*WEEKS[:8], WEEKS[8].assign(origin="SWF")]
+    assert check(delivered(weeks[::-1], "growing"), *memory, None) == []
+
+
+def test_a_large_table_is_checked_through_its_smallest_hashes(monkeypatch):
+    for module in ("summaries.summary", "evaluation.ledger"):
+        monkeypatch.setattr(f"linreg.{module}.HASHES_KEPT", 1500)
+    memory = memory_of(delivered(WEEKS[:20], "growing"))
+    assert check(delivered(WEEKS[:21], "growing"), *memory, None) == []
+    for name in ("seconds", "delivered twice"):
+        assert check(delivered([*WEEKS[:20], FAULTS[name][0](WEEKS[20])], "growing"), *memory, None)

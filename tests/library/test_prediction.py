@@ -1,0 +1,86 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from linreg import InputError, Model
+from support import fit, houses, linreg, save, write
+
+
+@pytest.fixture
+def model():
+    fit(save(houses()), "--exclude", "date", "-o", "m.json")
+    return Model.load("m.json")
+
+
+def predicted(*arguments):
+    outcome = linreg("predict", "m.json", *arguments)
+    assert outcome.status == 0, outcome.err
+    return pd.read_csv(io.StringIO(outcome.out), dtype=str, keep_default_na=False)
+
+
+def test_rows_come_back_in_order_unchanged_and_flagged(model):
+    text = 'ref,ROOMS,area,city\n007,2.0,"1,200.5",Lyon\n=1+1,2,,Ulm\nNA,2,99999,lyon \n'
+    scored = predicted(write(text, "new.csv"), "--interval", "0.9")
+    assert scored.iloc[:, :4].equals(pd.read_csv("new.csv", dtype=str, keep_default_na=False))
+    assert list(scored["flags"]) == ["", "filled area; unseen level city", "outside range area"]
+    c, table = model.coefficients, houses()
+    average = sum(c.get(f"city={city}", 0) for city in table.city) / len(table)
+    base = c["(intercept)"] + 2 * c["rooms"]
+    expected = [
+        base + 1200.5 * c["area"] + c["city=Lyon"],
+        base + table.area.mean() * c["area"] + average,
+    ]
+    values = scored[["lower", "prediction", "upper"]].astype(float)
+    assert list(values.prediction[:2]) == pytest.approx(expected)
+    assert (values.diff(axis=1).iloc[:, 1:] > 0).all(axis=None)
+
+
+@pytest.mark.parametrize("name", ["o.parquet", "o.csv.gz", "o.jsonl", "o.arrow"])
+def test_output_formats_keep_the_order(model, name, small_batches):
+    table = houses(3000)
+    assert linreg("predict", "m.json", save(table, "in.parquet"), "-o", name).status == 0
+    readers = {".parquet": pd.read_parquet, ".gz": pd.read_csv, ".arrow": pd.read_feather}
+    read = readers.get(Path(name).suffix, lambda path: pd.read_json(path, lines=True))(name)
+    np.testing.assert_allclose(read.prediction, model.predict(table), rtol=1e-12)
+    assert list(read.city) == list(table.city)
+
+
+def test_a_failure_leaves_the_old_output_and_the_input(model, small_batches):
+    table = houses(3000).astype({"area": object})
+    table.loc[2999, "area"] = "big"
+    write("old", "out.csv")
+    assert "line 3001" in linreg("predict", "m.json", save(table, "new.csv"), "-o", "out.csv").error
+    assert "one of the inputs" in linreg("predict", "m.json", "table.csv", "-o", "table.csv").error
+    assert (
+        "no column 'rooms'"
+        in linreg("predict", "m.json", save(houses().drop(columns="rooms"), "new.csv")).error
+    )
+    assert Path("out.csv").read_text() == "old"
+    assert not list(Path().glob(".*"))
+
+
+def test_harmless_changes_of_type():
+    table = houses().assign(
+        code=np.tile(["04210", "30555"], 150), sold=np.tile([True, False, True], 100)
+    )
+    fit(save(table), "-o", "m.json")
+    model = Model.load("m.json")
+    dates = pd.to_datetime(table.date).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    changed = table.astype(
+        {"code": int, "rooms": "Int64", "area": str, "city": "category", "sold": int}
+    ).assign(date=dates)
+    np.testing.assert_array_equal(model.predict(changed), model.predict(table))
+    assert len(model.predict(table[:0])) == 0
+
+
+def test_a_damaged_or_newer_model_is_refused(model):
+    text = Path("m.json").read_text()
+    for changed, words in (
+        (text[:-40], "not a whole"),
+        (text.replace('"format":1', '"format":99'), "upgrade"),
+    ):
+        with pytest.raises(InputError, match=words):
+            Model.load(write(changed, "other.json"))

@@ -1,0 +1,114 @@
+"""Real Prefect and MLflow servers, and the command as a real process."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import pandas as pd
+import psutil
+from mlflow import MlflowClient
+
+from support import free_port, houses, linreg, save
+
+BIN = Path(sys.executable).parent
+
+
+def train(data="table.csv", *options, target="price"):
+    return linreg("train", data, "--target", target, "--json", *options)
+
+
+def quick(data="table.csv", *options):
+    return train(data, "--solvers", "analytic", *options)
+
+
+def deliver(day, change=None, rows=200):
+    table = houses(rows, day, pd.Timestamp("2024-01-01") + pd.Timedelta(days=day), 1)
+    return save(change(table) if change else table, f"days/{day:03}.csv")
+
+
+def mlflow_client(uri=None):
+    uri = uri or f"sqlite:///{Path('mlruns/mlflow.db').resolve()}"
+    return MlflowClient(uri, uri)
+
+
+def read_prefect(api, what, **body):
+    response = httpx.post(f"{api}/{what}/filter", json=body, timeout=30)
+    response.raise_for_status()
+    return response.json()
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(httpx.TransportError):
+            if found := condition():
+                return found
+        time.sleep(0.05)
+    raise AssertionError(f"{condition.__name__} did not come true in {seconds} s")
+
+
+@contextlib.contextmanager
+def process(*arguments, program="linreg", **variables):
+    """Runs a program with the embedded defaults, and ends it and its children afterwards."""
+    env = {
+        name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"
+    } | variables
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    child = subprocess.Popen([BIN / program, *map(str, arguments)], env=env, **output)
+    try:
+        yield child
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for each in descendants(child) if child.poll() is None else []:
+                each.kill()
+        child.kill()
+        child.wait()
+
+
+def descendants(child):
+    return psutil.Process(child.pid).children(recursive=True)
+
+
+def interrupt(child, how=signal.SIGINT):
+    """Sends the signal, and requires the process and all that it started to be gone in 5 s."""
+    started = descendants(child)
+    child.send_signal(how)
+    child.wait(5)
+
+    def all_gone():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return not any(each.is_running() and each.status() != "zombie" for each in started)
+
+    wait_until(all_gone, 5)
+
+
+@contextlib.contextmanager
+def mlflow_server(folder):
+    port = free_port()
+    store = (
+        "--backend-store-uri",
+        f"sqlite:///{folder}/mlflow.db",
+        "--artifacts-destination",
+        f"{folder}/files",
+    )
+    with process(
+        "server",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        port,
+        "--workers",
+        1,
+        "--uvicorn-opts",
+        "--no-access-log",
+        *store,
+        program="mlflow",
+        MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false",
+    ) as server:
+        wait_until(lambda: httpx.get(f"http://127.0.0.1:{port}/health").is_success)
+        yield f"http://127.0.0.1:{port}", server
