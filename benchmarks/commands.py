@@ -1,0 +1,162 @@
+"""Whole commands, start-up included, beside a hand-written script."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from harness import LINREG, ROOT, about, command, note, race, show, span, typical, write_parquet
+
+PEER = (sys.executable, ROOT / "benchmarks" / "peer_training.py")
+FLIGHTS = ROOT / "data" / "nyc_flights.csv"
+
+
+def train_cold(data, target, *options):
+    """Without cached summaries and under a new name, so that it reads and registers everything."""
+    shutil.rmtree(".linreg/cache", ignore_errors=True)
+    name = f"run{len(list(Path().glob('.linreg/runs/*')))}"
+    return command(LINREG, "train", data, "--target", target, "--name", name, "--json", *options)
+
+
+def beside_the_script(work, goal, data, target, features=None, rounds=3):
+    options, arguments = (["--features", features], [features]) if features else ([], [])
+    runs = [
+        (train_cold(data, target, *options), command(*PEER, data, target, *arguments))
+        for _ in range(rounds + 1)
+    ]
+    ours, theirs = (typical(list(side)) for side in zip(*runs[1:], strict=True))
+    errors = (
+        json.loads(ours.output)["solvers"]["analytic"]["test_rmse"],
+        json.loads(theirs.output.splitlines()[-1])["analytic"]["rmse"],
+    )
+    assert abs(errors[0] / errors[1] - 1) < 0.05, errors  # they hold out different rows
+    show(work, ours.seconds, "hand-written script", theirs.seconds, goal)
+    note(
+        f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB; "
+        f"in a new workspace {span(runs[0][0].seconds)} against {span(runs[0][1].seconds)}"
+    )
+
+
+def train_small():
+    beside_the_script(
+        "`linreg train`, flights sample",
+        "3×",
+        FLIGHTS,
+        "arr_delay",
+        "dep_delay,distance,hour,carrier,origin",
+    )
+
+
+def train_large():
+    data = write_parquet("large.parquet", about(2_000_000))
+    beside_the_script("`linreg train`, 2M × 23 Parquet", "5×, half the memory", data, "y", rounds=1)
+
+
+def predict():
+    data, rows = (
+        write_parquet("small.parquet", 100_000),
+        write_parquet("rows.parquet", about(10_000_000)),
+    )
+    command(LINREG, "train", data, "--target", "y", "--solvers", "analytic")
+    command(*PEER, data, "y")
+    command(LINREG, "predict", "y", data, "-o", "ours.parquet")
+    ours = command(LINREG, "predict", "y", rows, "-o", "ours.parquet")
+    theirs = command(
+        sys.executable, ROOT / "benchmarks" / "peer_prediction.py", rows, "theirs.parquet"
+    )
+    both = [
+        pq.read_table(path, columns=["prediction"])[0].to_numpy()
+        for path in ("ours.parquet", "theirs.parquet")
+    ]
+    assert np.std(both[0] - both[1]) < 0.1  # they trained on different rows
+    show(
+        "`linreg predict`, 10M rows, Parquet to Parquet",
+        ours.seconds,
+        "pipeline through pyfunc",
+        theirs.seconds,
+        "3×",
+    )
+    note(f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB")
+
+
+def scale():
+    train_cold(FLIGHTS, "arr_delay")
+    runs = {}
+    for rows in (5_000_000, 50_000_000):
+        runs[rows] = train_cold(write_parquet("rows.parquet", about(rows), levels=()), "y")
+        assert {each["status"] for each in json.loads(runs[rows].output)["solvers"].values()} == {
+            "converged"
+        }
+        note(
+            f"{rows:,} × 20, all solvers: {span(runs[rows].seconds)}, {runs[rows].gigabytes:.2f} GB"
+        )
+    note(
+        "ten times the rows take "
+        f"{runs[50_000_000].seconds / runs[5_000_000].seconds:.1f}× the time (target: 12×, 1.5 GB)"
+    )
+
+
+def many_levels():
+    train_cold(FLIGHTS, "arr_delay")
+    run = train_cold(write_parquet("stores.parquet", about(5_000_000), levels=(100_000,)), "y")
+    result = json.loads(run.output)
+    assert "100,000 levels" in result["columns"]["c0"]
+    assert {each["status"] for each in result["solvers"].values()} == {"converged"}
+    note(
+        f"5M × 20 and 100,000 levels, all solvers: {span(run.seconds)}, "
+        f"{run.gigabytes:.2f} GB (target: 30 s, 2 GB)"
+    )
+
+
+def start_up():
+    penguins = ("fit", ROOT / "data" / "penguins_raw.csv", "--target", "Body Mass (g)")
+    entrants = {
+        "help": lambda: command(LINREG, "--help"),
+        "fit": lambda: command(LINREG, *penguins),
+        "peer": lambda: command(sys.executable, "-c", "import sklearn.linear_model"),
+    }
+    seconds, _ = race(entrants)
+    show("`linreg --help`", seconds["help"], "`import sklearn.linear_model`", seconds["peer"], "4×")
+    show(
+        "`linreg fit`, penguins",
+        seconds["fit"],
+        "`import sklearn.linear_model`",
+        seconds["peer"],
+        "1×",
+    )
+
+
+def every_command():
+    for rows in (1000, 2_000_000):
+        data = write_parquet("table.parquet", about(rows), levels=(12,))
+        name, roles = f"rows{rows}", (data, "--target", "y")
+        commands = {
+            "fit": ("fit", *roles, "-o", "m.json"),
+            "predict to Parquet": ("predict", "m.json", data, "-o", "out.parquet"),
+            "predict to CSV with intervals": (
+                "predict",
+                "m.json",
+                data,
+                "-o",
+                "out.csv",
+                "--interval",
+                0.9,
+            ),
+            "backtest": ("backtest", *roles, "--time", "x0"),
+            "train again": ("train", *roles, "--name", name),
+            "predict by name": ("predict", name, data, "-o", "out.parquet"),
+            "report": ("report", name),
+            "history": ("history", name),
+            "promote": ("promote", name, 1),
+        }
+        times = {
+            label: [command(LINREG, *each) for _ in range(2)][-1]
+            for label, each in commands.items()
+        }
+        note(
+            f"{rows:,} rows: "
+            + ", ".join(f"{label} {span(run.seconds)}" for label, run in times.items())
+        )

@@ -1,0 +1,50 @@
+"""Runs the named benchmarks, or all of them, each in a scratch folder."""
+
+import contextlib
+import os
+import sys
+import tempfile
+
+# BLAS must pick its native kernel, and no server may be anything but the benchmark's own.
+for name in list(os.environ):
+    if name.startswith(("OPENBLAS_", "PREFECT_", "MLFLOW_")):
+        del os.environ[name]
+os.environ |= {
+    "DO_NOT_TRACK": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
+
+def main() -> None:
+    import accuracy
+    import commands
+    import library
+    import nightly
+    from harness import SEED
+
+    benchmarks = [
+        *(
+            library.exact,
+            library.categories,
+            library.sgd,
+            library.cross_validation,
+            library.reading,
+        ),
+        *(commands.train_small, commands.train_large, commands.predict, commands.start_up),
+        *(nightly.incremental, nightly.backtest, commands.scale, commands.many_levels),
+        *(nightly.checks, nightly.checks_growing, accuracy.nist, accuracy.real_tables),
+        *(library.calls, commands.every_command),
+    ]
+    by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    if unknown := set(sys.argv[1:]) - set(by_name):
+        sys.exit(f"unknown: {', '.join(unknown)}; choose from {', '.join(by_name)}")
+    print(f"SEED={SEED}\n| Work | linreg | Against | Its time | Ratio | Target |", flush=True)
+    for name in sys.argv[1:] or by_name:
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            os.environ["PREFECT_HOME"] = f"{scratch}/peer-prefect"
+            by_name[name]()
+
+
+if __name__ == "__main__":
+    main()
