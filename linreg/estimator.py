@@ -100,6 +100,10 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             prepared = self._prepare(X, y, sample_weight, objective)
             return self._adopt(run_only_solver("analytic", prepared, Tuning()))
         schema = self.fit_.prepared.schema
+        if any(
+            term.level is not None or term.covered for term in (*schema.numbers, *schema.categories)
+        ):
+            raise InputError("terms that cross a category need all its levels at once; use fit")
         if self._reads_tables:
             table = _with_roles(MemoryTable.of(X).table, y, sample_weight)
             schema = msgspec.structs.replace(

@@ -30,7 +30,7 @@ def score_sources(
             structs.replace(c, date_order=options.date_order) for c in model.design.columns
         )
         model = structs.replace(model, design=structs.replace(model.design, columns=columns))
-    request = Request(tuple(model.design.required), options)
+    request = Request(tuple(model.design.required), options, empty_rows=True)
 
     def score(pending: PendingChunk) -> tuple[pa.Table, pa.Table, str]:
         chunk = without_totals(pending(), options)

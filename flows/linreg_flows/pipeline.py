@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from uuid import UUID
 
 from prefect import get_client
-from prefect.context import FlowRunContext
+from prefect.context import FlowRunContext, TagsContext
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.task_runners import TaskRunner
@@ -21,7 +21,7 @@ from linreg.base.errors import ServiceError, redact
 from linreg.base.parallel import checkpoint, single_threaded_blas
 from linreg.evaluation import gate
 from linreg.evaluation.run import Run
-from linreg.fitting import Fit, Prepared
+from linreg.fitting import Fit, Prepared, run_solver
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
 from linreg_flows import housekeeping, results
@@ -83,7 +83,9 @@ def witnessed() -> Iterator[Witness]:
 
 
 def run_pipeline(settings: Training) -> dict[str, Any]:
-    with witnessed() as seen:
+    # Tasks inherit tags, and a tagged task cannot start without asking the server.
+    tags = TagsContext.get().current_tags - {housekeeping.owner_tag()}
+    with witnessed() as seen, TagsContext(current_tags=tags):
         _announce(seen)
         try:
             return _run(settings, Workspace.here(), seen)
@@ -152,9 +154,9 @@ def _fit_side_by_side(
     """The fits, and why any solver could not make one."""
     solvers = settings.running.chosen()
     checkpoint(f"Fitting {', '.join(solvers)}")
-    arguments = {"prepared": _whole(prepared), "tuning": settings.tuning}
+    solve = partial(run_solver, prepared=prepared, tuning=settings.tuning)
     with single_threaded_blas():
-        futures = [runner.submit(steps.fit, {"solver": name, **arguments}) for name in solvers]
+        futures = [runner.submit(steps.fit, {"solver": name, "solve": solve}) for name in solvers]
         outcomes = [future.result() for future in futures]
     fits = [each.on(prepared) for each in outcomes if isinstance(each, Fit)]
     return fits, [each for each in outcomes if isinstance(each, str)]

@@ -1,6 +1,7 @@
 """Where the per-file work and the solvers run: on this process's threads, or on Dask."""
 
 import contextlib
+import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -47,16 +48,17 @@ def task_runner(dask: str | None) -> Iterator[tuple[TaskRunner[Any], Executor]]:
             slots = sum(runner.client.nthreads().values())
         except (OSError, ValueError) as error:
             raise ServiceError(redact(f"Dask at {dask} cannot be reached: {error}")) from None
-        yield runner, partial(_on_workers, runner, max(slots, 1))
+        # Submitted as from the flow: a task's context holds its arguments, which cannot travel.
+        submit = partial(contextvars.copy_context().run, partial(runner.submit, steps.summarise))
+        yield runner, partial(_on_workers, submit, max(slots, 1))
 
 
 def _on_workers(
-    runner: TaskRunner[Any], slots: int, calls: Sequence[Callable[[], Any]]
+    submit: Callable[..., Any], slots: int, calls: Sequence[Callable[[], Any]]
 ) -> Iterator[Any]:
     size = min(_FILES_PER_TASK, len(calls) // (2 * slots) + 1)
     futures = [
-        runner.submit(
-            steps.summarise,
+        submit(
             {"label": f"files from {at + 1}", "work": partial(_run_all, calls[at : at + size])},
         )
         for at in range(0, len(calls), size)

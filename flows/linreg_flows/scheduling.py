@@ -58,7 +58,6 @@ def deployment_for(
         name=settings.name,
         schedule=Cron(when.cron, timezone=when.timezone),
         parameters={"data": list(settings.data), **options},
-        enforce_parameter_schema=False,
         concurrency_limit=ConcurrencyLimitConfig(
             limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
         ),

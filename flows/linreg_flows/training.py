@@ -1,5 +1,6 @@
 """The training flow, as Prefect and its callers see it."""
 
+import inspect
 import sys
 from datetime import UTC, datetime
 from typing import Any
@@ -13,7 +14,7 @@ from linreg.base.errors import redact
 from linreg.base.parallel import stop_requested
 from linreg.report.formatting import printable
 from linreg_flows import housekeeping
-from linreg_flows.options import Training, locations, model_name
+from linreg_flows.options import TRAINING, Training, locations, model_name
 from linreg_flows.pipeline import FLOW_NAME, BlockedError, run_pipeline, witnessed
 from linreg_flows.servers import prefect_api
 
@@ -30,10 +31,7 @@ def _train(data: str | list[str], target: str, **options: Any) -> dict[str, Any]
 
 
 def _run_name() -> str:
-    given = flow_run.parameters
-    return (
-        f"{model_name({**given, **given.get('options', {})})} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
-    )
+    return f"{model_name(flow_run.parameters)} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def _print_scheduled_outcome(flow: Any, flow_run: Any, state: Any) -> None:
@@ -77,7 +75,20 @@ def _redacted(value: Any) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
-_train.__name__ = _train.__qualname__ = "train"  # deployments find the flow by this name
+def _spell_out_options() -> None:
+    """Deployments take only named parameters, and find the flow by its function's name."""
+    data, target, _ = inspect.signature(_train).parameters.values()
+    options = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+        for group in TRAINING
+        for name in group.__struct_fields__
+        if name != target.name
+    ]
+    _train.__signature__ = inspect.Signature([data, target, *options])  # type: ignore[attr-defined]
+    _train.__name__ = _train.__qualname__ = "train"
+
+
+_spell_out_options()
 train = TrainingFlow(
     _train,
     name=FLOW_NAME,

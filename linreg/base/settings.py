@@ -28,7 +28,7 @@ class Reading(Struct, frozen=True):
         Literal["point", "comma"] | None, option("The decimal mark, where 1,234 could be either.")
     ] = None
     date_order: Annotated[
-        Literal["day-first", "month-first"] | None, option("How to read 03/04/2024.")
+        Literal["day-first", "month-first", "year-first"] | None, option("How to read 03/04/2024.")
     ] = None
     totals: Annotated[
         Literal["drop", "keep"] | None, option("What to do with a row that looks like totals.")

@@ -66,7 +66,7 @@ def read_periods(dataset: Dataset, roles: Roles, period: str | None) -> Periods:
     )
     moments = [piece.moments() for piece in summary.slices]
     starts = edges[np.searchsorted(edges, [piece.first for piece in summary.slices], "right") - 1]
-    notices = notices_of(schema, roles, summary) + similar_levels(
+    notices = notices_of(dataset, schema, roles, summary) + similar_levels(
         schema, Moments.merge(moments), roles.similar_levels
     )
     return Periods(schema, starts, moments, length, notices)
@@ -110,7 +110,7 @@ def replay(
     l1, l2 = objective.l1, objective.l2
     if l1 == "auto" or l2 == "auto" or objective.noise != "normal":
         raise InputError(
-            "a backtest replays least squares with fixed penalties: give --l1 and --l2 as numbers"
+            "a backtest replays least squares with fixed penalties, not auto or student-t"
         )
     moments = periods.moments
     learn: Callable[[Moments], Design] = partial(
@@ -161,7 +161,7 @@ def _windows(periods: Periods, asked: Sequence[str]) -> dict[str, np.ndarray]:
         names = [f"{size}d" for size in (30, 90) if size < count / 2]
     windows = {}
     for name in names or [str(size) for size in {max(count // 8, 2), max(count // 3, 2)}]:
-        if name.isdigit():
+        if name.isdigit() and int(name):
             windows[f"{name} periods"] = np.arange(count) - int(name)
         elif length is None:
             raise InputError("without dates, give --windows as numbers of periods")

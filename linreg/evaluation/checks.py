@@ -19,6 +19,7 @@ from linreg.evaluation.ledger import (
     NumberHistory,
     Tally,
     log_spread,
+    negative_share,
     number_names,
     with_target,
 )
@@ -33,7 +34,8 @@ from linreg.summaries.summary import Sample, mean_log_size, sample_size, smalles
 _LEAST_ROWS = 10
 # Storm days raise the error on flight delays up to about three times.
 _ERROR_RATIO = 4.0
-_UNIT_FACTOR = 1.3
+_UNIT_FACTOR = 1.4
+_BLATANT_FACTOR = 10
 _UNIT_DEVIATIONS = 4.5
 
 
@@ -97,7 +99,7 @@ def _added_rows(source: Source, context: _Context) -> tuple[Sample | None, Count
 
     def look(pending: PendingChunk) -> tuple[Sample, Sample, Counter[str]]:
         batch = schema.read(pending(), columns)
-        hashes = row_hashes(batch.table, batch.table, len(batch.rows))
+        hashes = row_hashes(batch.table, (each.name for each in columns), len(batch.rows))
         visible = np.flatnonzero(
             hashes < min(context.rows_before.horizon, context.rows_now.horizon)
         )
@@ -212,7 +214,13 @@ def _rescaled(values: Floats, known: NumberHistory) -> str | None:
     # A size that was accepted before is no alarm, so neither is a slow drift.
     if np.abs(history - size).min() < max(abs(shift) / 3, math.log(_UNIT_FACTOR) / 2):
         return None
-    if not (float(log_spread(values[:, None])[0]) - known.spread) / shift > 0.4:
+    spread_shift = (float(log_spread(values[:, None])[0]) - known.spread) / shift
+    # A storm makes delays larger too, but it changes their shape; a unit does not.
+    signs = abs(negative_share(values) - known.negative) < 0.05 + 1 / math.sqrt(len(values))
+    if not (
+        spread_shift > 0.4
+        and (abs(shift) > math.log(_BLATANT_FACTOR) or (signs and spread_shift < 1.8))
+    ):
         return None
     return f"is about {math.exp(shift):.3g} times its usual size, as if its unit had changed"
 

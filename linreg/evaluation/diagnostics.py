@@ -13,6 +13,7 @@ from linreg.evaluation.holdout import Evaluation
 from linreg.features.design import Design
 from linreg.features.selection import level_name
 from linreg.fitting import Prepared
+from linreg.reading import dates
 from linreg.solvers import lasso
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
@@ -111,12 +112,9 @@ def _worst_groups(evaluation: Evaluation, residuals: Floats) -> list[Group]:
         values, name = rows.numbers[:, at], design.numbers[at].name
         if reach[at] and not np.isnan(values).all():
             cuts = np.unique(np.nanquantile(values, [0.2, 0.4, 0.6, 0.8], method="lower"))
-            spans = [f"{a:.6g} < {name} ≤ {b:.6g}" for a, b in pairwise(cuts)]
-            names = [
-                f"{name} ≤ {cuts[0]:.6g}",
-                *spans,
-                f"{name} > {cuts[-1]:.6g}",
-                f"{name}:missing",
-            ]
+            is_date = any(each.name == name and each.kind == "date" for each in design.columns)
+            ends = [dates.show(cut) if is_date else f"{cut:.6g}" for cut in cuts]
+            spans = [f"{a} < {name} ≤ {b}" for a, b in pairwise(ends)]
+            names = [f"{name} ≤ {ends[0]}", *spans, f"{name} > {ends[-1]}", f"{name}:missing"]
             add(np.where(np.isnan(values), len(names) - 1, np.searchsorted(cuts, values)), names)
     return sorted(found, key=lambda group: -group.rmse)[:8]

@@ -106,7 +106,7 @@ def select(fits: Sequence[Fit]) -> tuple[Fit, list[str], str]:
     chosen = min(tied, key=lambda fit: (fit.status != "converged", _rank(fit.solver)))
     others = [fit.solver for fit in tied if fit is not chosen]
     if others:
-        why = f"it is tied with {', '.join(others)} on training loss, and is the most exact of them"
+        why = f"it is the most exact of the {len(tied)} solvers that tie on training loss"
     else:
         why = "it has the lowest training loss" if fits[1:] else "it is the only solver that ran"
     return chosen, others, why

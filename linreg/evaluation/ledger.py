@@ -19,6 +19,7 @@ class NumberHistory(Struct):
     spread: float  # the mean log distance from the median
     missing: float
     nonzero: float
+    negative: float
 
 
 class LevelHistory(Struct):
@@ -54,6 +55,7 @@ class Ledger(Struct):
                 float(spreads[at]),
                 float(missing[at]),
                 float(np.mean(np.abs(values[:, at]) > 0)),
+                negative_share(values[:, at]),
             )
             for at, name in enumerate(number_names(schema))
         }
@@ -98,6 +100,10 @@ def number_names(schema: Schema) -> list[str]:
 
 def with_target(rows: Rows) -> Floats:
     return np.column_stack([rows.numbers, rows.target])
+
+
+def negative_share(values: Floats) -> float:
+    return float((values < 0).sum() / max((~np.isnan(values)).sum(), 1))
 
 
 def log_spread(values: Floats) -> Floats:

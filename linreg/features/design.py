@@ -15,7 +15,7 @@ from linreg.features.selection import level_name
 from linreg.features.terms import Term
 from linreg.reading import levels as spelling
 from linreg.reading.chunk import Chunk, Request
-from linreg.reading.columns import Column, request_for, typed
+from linreg.reading.columns import Column, request_for, typed_table
 
 INTERCEPT = "(intercept)"
 
@@ -120,10 +120,7 @@ class Design(Struct, dict=True):
         return request_for(self.columns, self.required, options)
 
     def read(self, chunk: Chunk) -> Rows:
-        required = self.required
-        table = {
-            each.name: typed(chunk, each, strict=each.name in required) for each in self.columns
-        }
+        table = typed_table(chunk, self.columns, self.required)
         return self.align(build_rows(self.numbers, self.categories, table, chunk))
 
     def align(self, rows: Rows) -> Rows:

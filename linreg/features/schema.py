@@ -13,7 +13,7 @@ from linreg.base.settings import Reading
 from linreg.features.rows import Rows, build_rows, refuse_huge
 from linreg.features.terms import Term
 from linreg.reading.chunk import Chunk, Header, Request, find_name, row_locator
-from linreg.reading.columns import Column, request_for, to_floats, typed
+from linreg.reading.columns import Column, request_for, to_floats, typed_table
 from linreg.reading.totals import without_totals
 
 Table = dict[str, pa.Array]
@@ -65,8 +65,7 @@ class Schema(Struct, frozen=True):
         if chunk.first:
             self._refuse_extra_columns(chunk)
         chunk = without_totals(chunk, self.options)
-        used = self.used()
-        table = {each.name: typed(chunk, each, strict=each.name in used) for each in columns}
+        table = typed_table(chunk, columns, self.used())
         rows = build_rows(self.numbers, self.categories, table, chunk)
         target = to_floats(table[self.target])
         refuse_huge(target, self.target, chunk)
@@ -106,4 +105,6 @@ class Schema(Struct, frozen=True):
 
 def as_chunk(table: pa.Table) -> Chunk:
     header = Header(table.column_names)
-    return Chunk(table, header, "the sampled rows", row_locator(0), first=False, last=False)
+    return Chunk(
+        table, header, "the sampled rows", row_locator(0), first=False, last=False, is_typed=True
+    )

@@ -9,7 +9,7 @@ from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading, Roles
 from linreg.features import terms
 from linreg.features.schema import Schema
-from linreg.features.terms import CALENDAR, Factor, Term
+from linreg.features.terms import CALENDAR, COVERED, Factor, Term
 from linreg.reading.chunk import Header, find_name, no_such_column
 from linreg.reading.columns import Column
 
@@ -31,6 +31,9 @@ class Selection:
         self.excluded = set(map(self._column, self._split(roles.exclude, known_only=True)))
         self.names = [self._spellings.get(name, name) for name in header]
         self.named = {factor.column for factors in self.listed for factor in factors}
+        self._on_calendar = {
+            f.column for each in self.listed for f in each if f.function in CALENDAR
+        }
         if self.target in self.named | self.categorical:
             raise InputError(f"the target {quoted(self.target)} cannot also be a feature")
 
@@ -50,6 +53,8 @@ class Selection:
     def overrule(self, column: Column) -> Column:
         """The inferred column, with the type that its role calls for."""
         name, kind = column.name, column.kind
+        if kind == "date" and name in self._on_calendar and name not in self.categorical:
+            return replace(column, on_calendar=True)
         if name in self.categorical or (name in self.named and kind == "text"):
             return Column(name, "category")
         if name == self.time and kind not in ("number", "date"):
@@ -77,10 +82,12 @@ class Selection:
             )
             for term in [_term(factors, columns)]
         }
+        present = {frozenset((*term.numbers, *term.categories)) for term in found.values()}
+        chosen = [_beside_lower_orders(term, present, levels_of) for term in found.values()]
         numbers: list[Term] = []
-        for term in found.values():
+        for term in chosen:
             if term.numbers:
-                numbers += _slopes(term, levels_of(term), found) if term.categories else [term]
+                numbers += _slopes(term, levels_of(term)) if term.categories else [term]
         if len(numbers) > limits.DENSE_COEFFICIENTS:
             raise InputError(
                 f"{len(numbers):,} numeric features are past the limit of "
@@ -92,7 +99,7 @@ class Selection:
             tuple(columns.values()),
             self.target,
             tuple(numbers),
-            tuple(term for term in found.values() if not term.numbers),
+            tuple(term for term in chosen if not term.numbers),
             self.weight,
             self.time,
             self.key,
@@ -113,7 +120,9 @@ class Selection:
     def _factors(self, text: str) -> list[Factor]:
         factors = terms.parse(text, self._header)
         if factors is None:
-            raise no_such_column(text, self._header, self._origin)
+            error = no_such_column(text, self._header, self._origin)
+            terms_hint = ". Terms are log(x), x^2, a:b, month(t), weekday(t) and hour(t)"
+            raise InputError(f"{error}{terms_hint * bool(set(text) & set('(^*'))}")
         return [replace(factor, column=self._column(factor.column)) for factor in factors]
 
     def _split(self, values: Iterable[str], *, known_only: bool = False) -> list[str]:
@@ -145,7 +154,21 @@ def _term(factors: Sequence[Factor], columns: Mapping[str, Column]) -> Term:
     return Term(":".join(factor.name for factor in factors), tuple(numbers), tuple(categories))
 
 
-def _slopes(term: Term, levels: list[str], others: Mapping[str, Term]) -> list[Term]:
+def _beside_lower_orders(
+    term: Term, present: set[frozenset[Factor]], levels_of: Callable[[Term], list[str]]
+) -> Term:
+    """As in R, a crossed category drops its reference level if the term without it is there too."""
+    factors = frozenset((*term.numbers, *term.categories))
+    covered = tuple(
+        next(iter(levels_of(Term(each.name, (), (each,)))), None)
+        if factors - {each} in present
+        else None
+        for each in term.categories
+    )
+    return term if set(covered) <= {None} else replace(term, covered=covered)
+
+
+def _slopes(term: Term, levels: list[str]) -> list[Term]:
     """A number crossed with a category: one slope for each level."""
     if len(levels) > limits.SLOPE_LEVELS:
         raise InputError(
@@ -161,7 +184,8 @@ def _slopes(term: Term, levels: list[str], others: Mapping[str, Term]) -> list[T
             level=level,
             other_levels=tuple(other for other in levels if other != level),
         )
-        for level in levels[number in others :]  # the number's own slope is the reference level's
+        for level in levels
+        if level != COVERED
     ]
 
 

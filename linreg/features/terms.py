@@ -14,10 +14,12 @@ from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.reading import levels
 from linreg.reading.chunk import Chunk, find_name
-from linreg.reading.columns import to_floats
+from linreg.reading.columns import LOCAL_TIME, to_floats
 
 Function = Literal["", "log", "month", "weekday", "hour"]
 CALENDAR = ("month", "weekday", "hour")
+
+COVERED = " (reference)"  # sorts first, as no real level starts with a space
 
 _CALL = re.compile(r"(log|month|weekday|hour)\((.+)\)")
 _POWER = re.compile(r"(.+?)\s*\^\s*([1-9]\d?)")
@@ -43,6 +45,8 @@ class Term(Struct, frozen=True, omit_defaults=True):
     categories: tuple[Factor, ...] = ()
     level: str | None = None
     other_levels: tuple[str, ...] = ()
+    # For each category, the level (if any) whose rows a lower-order term already covers.
+    covered: tuple[str | None, ...] = ()
 
     @property
     def columns(self) -> list[str]:
@@ -99,12 +103,17 @@ def _number(factor: Factor, table: Mapping[str, pa.Array], chunk: Chunk) -> Floa
 
 
 def level_values(term: Term, table: Mapping[str, pa.Array]) -> pa.DictionaryArray:
-    parts = [_level(factor, table[factor.column]) for factor in term.categories]
-    if len(parts) == 1:
+    parts = [
+        _level(factor, table[factor.column + LOCAL_TIME * bool(factor.function)])
+        for factor in term.categories
+    ]
+    if len(parts) == 1 and not term.covered:
         return parts[0]
-    return pc.binary_join_element_wise(
-        *(part.cast(pa.string()) for part in parts), ":"
-    ).dictionary_encode()
+    texts = [part.cast(pa.string()) for part in parts]
+    crossed = pc.binary_join_element_wise(*texts, ":")
+    for text, level in zip(texts, term.covered, strict=False):
+        crossed = crossed if level is None else pc.if_else(pc.equal(text, level), COVERED, crossed)
+    return crossed.dictionary_encode()
 
 
 def _level(factor: Factor, cells: pa.Array) -> pa.DictionaryArray:

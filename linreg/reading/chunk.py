@@ -29,6 +29,7 @@ class Request:
     numbers: frozenset[str] = frozenset()
     levels: frozenset[str] = frozenset()
     head_only: bool = False
+    empty_rows: bool = False  # whether a row of empty cells, between others, is a row
 
     def selects(self, header: Sequence[str]) -> list[str]:
         if self.wanted is None:
@@ -48,6 +49,7 @@ class Chunk:
     last: bool
     decimal: str | None = "point"  # None where the file does not say
     hand_made: bool = False  # a format that people edit, so it may end in totals
+    is_typed: bool = False  # read before, so that units and zones are already dealt with
 
     def where(self, row: int) -> str:
         return f"{self.origin}, {self.locate(row)}"

@@ -1,6 +1,6 @@
 """Gives a column its type, or says which cell stands in the way."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from linreg.reading import dates, levels, numbers
 from linreg.reading.chunk import Chunk, Request, no_such_column
 
 Kind = Literal["number", "boolean", "date", "category", "text", "empty", "ignored"]
+LOCAL_TIME = " (local time)"
 ZERO_PADDED = r"^\s*0\d+\s*$"
 
 
@@ -24,6 +25,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     unit: str = ""
     date_order: str | None = None
     maybe_code: bool = False  # digits of one width so far, so a leading zero may yet come
+    on_calendar: bool = False  # its month, weekday or hour is used
 
 
 class UnexpectedValueError(InputError):
@@ -57,6 +59,19 @@ def request_for(columns: Sequence[Column], anchors: Iterable[str], options: Read
     )
 
 
+def typed_table(
+    chunk: Chunk, columns: Iterable[Column], used: Container[str]
+) -> dict[str, pa.Array]:
+    table = {}
+    for column in columns:
+        table[column.name] = values = typed(chunk, column, strict=column.name in used)
+        if column.on_calendar:
+            cells = chunk.find(column.name + LOCAL_TIME * chunk.is_typed)
+            local = None if cells is None else dates.local_time(cells, column.date_order)
+            table[column.name + LOCAL_TIME] = values if local is None else local
+    return table
+
+
 def typed(chunk: Chunk, column: Column, *, strict: bool = True) -> pa.Array:
     """The column as float64, timestamps, level codes or text.
 
@@ -82,6 +97,9 @@ def typed(chunk: Chunk, column: Column, *, strict: bool = True) -> pa.Array:
         values, bad = _instants(cells, column)
     else:
         values, bad = _numbers(cells, column, chunk.decimal)
+        if column.unit == "%" and bad is None and not chunk.is_typed:  # is 0.05 five per cent?
+            marked = pc.match_substring(cells.cast(pa.string()), "%")
+            bad = pc.fill_null(pc.and_not(pc.greater(pc.abs(values), 0), marked), False)
     if strict and bad is not None and bad.true_count:
         row = pc.index(bad, True).as_py()
         value = str(cells[row].as_py())
@@ -91,6 +109,7 @@ def typed(chunk: Chunk, column: Column, *, strict: bool = True) -> pa.Array:
 
 
 def is_flat(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     binary = kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
     return not (binary or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType))
 
@@ -127,11 +146,13 @@ def _fault(value: str, column: Column) -> str:
     cell = pa.array([value.strip()])
     if column.kind == "date":
         if column.date_order is None and dates.needs_order(cell).true_count:
-            return "which could be day first or month first; say which with --date-order"
+            return "which leaves the order of day, month and year open; say it with --date-order"
         order = f" when read {column.date_order}" if column.date_order else ""
         return f"which is not a date{order}; mend the cell, or leave the column out"
     if "inf" in value.lower() and numbers.looks_numeric(cell).true_count:
         return "and no model can fit an infinity; mend the cell, or empty it"
+    if column.unit == "%" and numbers.is_number(value):
+        return "where other cells have a % sign; write them all one way"
     if "," in value and numbers.looks_numeric(cell).true_count:
         return "whose comma could be a decimal mark or could group thousands; say with --decimal"
     return (

@@ -13,26 +13,35 @@ TIMESTAMP = pa.timestamp("us")
 MICROSECONDS_PER_DAY = 86_400e6
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+COMPACT = r"^(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])$"
 _SHAPE = (
-    r"(?i)^(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](?:\d\d){1,2}|\d\d?\.\d\d?\.\d{4}"
-    rf"|\d\d\.\d\d\.\d\d|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})"
-    r"(?:,?[ T]\d\d?:\d\d.*)?$|^(?:19|20)\d\d-(?:0[1-9]|1[0-2])$"
+    r"(?i)^(?:[a-z]{3,9},? )?(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](?:\d\d){1,2}"
+    rf"|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}"
+    rf"|{_MONTH} \d\d?,? \d{{4}})(?:,?[ T]\d\d?:\d\d.*)?$"
+    rf"|^(?:(?:19|20)\d\d-(?:0[1-9]|1[0-2])|(?:{_MONTH} |\d\d/)(?:19|20)\d\d)$|{COMPACT}"
 )
-_CERTAIN = [
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%d.%m.%Y", "%d.%m.%y"),
+_YEARS, _MONTHS = ("%Y", "%y"), ("%b", "%B", "%b.")
+_NAMED = [
     *(
         f"%d{gap}{month}{gap}{year}"
-        for gap in " -"
-        for month in ("%b", "%B")
-        for year in ("%Y", "%y")
+        for gap in (" ", "-", "")
+        for month in _MONTHS
+        for year in _YEARS
     ),
-    *(f"{month} %d{comma} %Y" for month in ("%b", "%B", "%b.") for comma in (",", "")),
+    *(f"{month} %d{comma} %Y" for month in _MONTHS for comma in (",", "")),
+]
+_CERTAIN = [
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y-%m", "%m/%Y", "%b %Y", "%B %Y"),
+    *(weekday + named for weekday in ("", "%A, ", "%a, ") for named in _NAMED),
 ]
 _ORDERED = {
-    "day-first": [f"%d{gap}%m{gap}{year}" for gap in "/-" for year in ("%Y", "%y")],
-    "month-first": [f"%m{gap}%d{gap}{year}" for gap in "/-" for year in ("%Y", "%y")],
+    "day-first": [f"%d{gap}%m{gap}{year}" for gap in "/-." for year in _YEARS],
+    "month-first": [f"%m{gap}%d{gap}{year}" for gap in "/-." for year in _YEARS],
+    "year-first": [f"%y{gap}%m{gap}%d" for gap in "/-."],
+    None: [f"%d.%m.{year}" for year in _YEARS],  # points go with the day first
 }
-_CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"]
+_CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M%p", "%I:%M:%S %p"]
+_OFFSET = r"(:\d\d(?:\.\d+)?) ?[-+]\d\d(?::?\d\d)?\s*$"
 _TIMES = [
     "",
     *(
@@ -49,19 +58,31 @@ def looks_like_date(text: pa.Array) -> pa.Array:
 
 
 def parse_iso(text: pa.Array) -> pa.Array | None:
-    for kind in (TIMESTAMP, pa.timestamp("us", "UTC")):
+    first = text.drop_null()[:1]
+    for kind in (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")):
         with contextlib.suppress(pa.ArrowInvalid):
-            # Arrow fails slowly, so the first cell picks the one cast worth trying.
-            text.drop_null()[:1].cast(kind)
-            return text.cast(kind).cast(TIMESTAMP)
+            first.cast(kind)  # Arrow fails slowly, so one cell picks the casts worth trying
+            return text.cast(kind).cast(TIMESTAMP, safe=False)
     return None
+
+
+def local_time(cells: pa.Array, order: str | None) -> pa.Array | None:
+    """What the clock showed where the cells were written, or None if that is UTC anyway."""
+    if pa.types.is_timestamp(cells.type):
+        return (pc.local_timestamp(cells) if cells.type.tz else cells).cast(TIMESTAMP, safe=False)
+    text = cells.cast(pa.string())
+    bare = pc.replace_substring_regex(text, _OFFSET, r"\1")
+    return None if bare.equals(text) else parse(bare, order)[0]
 
 
 def settle_order(text: pa.Array) -> str | None:
     """Whether the day or the month comes first, if the tidy cells tell."""
-    parts = pc.extract_regex(text, r"^(?P<a>\d\d?)[-/](?P<b>\d\d?)[-/]\d").drop_null()
-    first, second = (pc.greater(part.cast(pa.int8()), 12).true_count for part in parts.flatten())
-    return None if first == second else "day-first" if first > second else "month-first"
+    parts = pc.extract_regex(text, r"^(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<c>\d{2,4})").drop_null()
+    first, second, third = (part.cast(pa.int16()).to_numpy() for part in parts.flatten())
+    day_first, month_first = (first > 12).sum(), (second > 12).sum()
+    if day_first > month_first:  # unless it is the year, which varies less than the day
+        return None if third.max() <= 31 and len(set(first)) < len(set(third)) else "day-first"
+    return "month-first" if month_first > day_first else None
 
 
 def needs_order(text: pa.Array) -> pa.Array:
@@ -79,7 +100,7 @@ def parse(text: pa.Array, order: str | None) -> tuple[pa.Array, pa.Array | None]
 
     encoded = text.dictionary_encode()
     distinct = encoded.dictionary
-    spellings = _CERTAIN + _ORDERED.get(order or settle_order(distinct) or "", [])
+    spellings = _CERTAIN + _ORDERED[order or settle_order(distinct)]
     cells = distinct.to_numpy(zero_copy_only=False)
     instants = np.full(len(cells), np.datetime64("NaT"), "datetime64[us]")
     waiting = np.flatnonzero(looks_like_date(distinct).to_numpy(zero_copy_only=False))

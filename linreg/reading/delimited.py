@@ -65,7 +65,10 @@ class _Parser:
                 table = self._arrow(data, types, has_quotes)
             except pa.ArrowInvalid:
                 continue
-            return None if table is None or self._has_blank_rows(table, data) else table
+            if table is None or self._has_blank_rows(table, data):
+                return None
+            # Values that span lines get the strict parser: two stray quotes would look like one.
+            return None if has_quotes and len(table) < data.count(b"\n") else table
         return None
 
     def _arrow(self, data: bytes, types: dict[str, Any], has_quotes: bool) -> pa.Table | None:
@@ -96,6 +99,8 @@ class _Parser:
                     return False
             elif not pc.any(pc.equal(pc.utf8_trim(column.cast(pa.string()), " `"), "")).as_py():
                 return False
+        if self.layout.width == 1:  # "" is how a lone missing value is written
+            return re.search(rb"[\r\n][ \t]+[\r\n]|```", b"\n%b\n" % data) is not None
         filler = re.escape(self.layout.separator).encode()
         return re.search(rb'[\r\n][ \t"' + filler + rb"]+[\r\n]", b"\n%b\n" % data) is not None
 
@@ -131,12 +136,17 @@ class _Parser:
             text = decode(block.data, self.label, self._lines_before(block))
         start = 1
         # An unclosed quote would swallow the rows after it; only strict parsing notices.
-        strict = text.count('"') % 2 == 1
+        strict = '"' in text and any(line.count('"') % 2 for line in text.splitlines())
+        empty: list[tuple[int, list[str]]] = []
         try:
             for end, fields in records(text, self.layout.separator, strict=strict):
                 if not is_blank(fields):
-                    yield start, fields
+                    yield from (*empty, (start, fields))
+                    empty = []
+                elif self.request.empty_rows and len(fields) >= max(self.layout.width, 2):
+                    empty.append((start, fields))
                 start = end + 1
+            yield from [] if block.last else empty
         except csv.Error:
             line = self._lines_before(block) + start
             raise InputError(

@@ -31,6 +31,7 @@ class DataFile:
     path: str
     label: str  # as the user would write it, without credentials
     partition: tuple[tuple[str, str], ...] = ()
+    passed_over: tuple[str, ...] = ()  # files in its folder that might have been tables
 
     @property
     def is_local(self) -> bool:
@@ -102,10 +103,15 @@ def _expand(location: str) -> list[DataFile]:
         path = os.path.normpath(Path(path).absolute())
     path = path.rstrip("/")
     kind = filesystem.get_file_info(path).type
+    others: tuple[str, ...] = ()
     if kind == pafs.FileType.File:
         root, paths = path.rpartition("/")[0], [path]
     elif kind == pafs.FileType.Directory:
-        root, paths = path, _tables_among(_visible_files(filesystem, path))
+        visible = _visible_files(filesystem, path)
+        root, paths = path, _tables_among(visible)
+        others = tuple(
+            sorted({each[len(root) + 1 :] for each in set(_maybe_tables(visible)) - set(paths)})
+        )
     elif kind == pafs.FileType.Unknown:
         raise InputError(f"{location} is a pipe or device; save the table to a file first")
     else:
@@ -115,7 +121,11 @@ def _expand(location: str) -> list[DataFile]:
         raise InputError(f"{redact(location)} {problem}")
     return [
         DataFile(
-            filesystem, each, prefix + each.removeprefix(shown_from), _partition(each[len(root) :])
+            filesystem,
+            each,
+            prefix + each.removeprefix(shown_from),
+            _partition(each[len(root) :]),
+            others,
         )
         for each in sorted(paths)
     ]
@@ -155,9 +165,12 @@ def _visible_files(filesystem: pafs.FileSystem, root: str) -> list[str]:
 
 def _tables_among(paths: list[str]) -> list[str]:
     """Leaves out the notes and the like that lie beside tables."""
-    return [path for path in paths if formats.is_table(path)] or [
-        path for path in paths if Path(path).suffix in ("", ".txt", ".dat", ".json")
-    ]
+    return [path for path in paths if formats.is_table(path)] or _maybe_tables(paths)
+
+
+def _maybe_tables(paths: list[str]) -> list[str]:
+    endings = ("", ".txt", ".dat", ".json")
+    return [path for path in paths if os.path.splitext(path)[1] in endings]  # noqa: PTH122
 
 
 def _partition(relative_path: str) -> tuple[tuple[str, str], ...]:

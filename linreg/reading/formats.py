@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import json
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import PurePosixPath
@@ -14,8 +13,8 @@ import pyarrow.fs as pafs
 
 from linreg.base.errors import InputError, listed, quoted
 from linreg.base.settings import Reading
-from linreg.reading import delimited
-from linreg.reading.blocks import line_blocks, marking_last
+from linreg.reading import delimited, json_lines
+from linreg.reading.blocks import marking_last
 from linreg.reading.chunk import (
     Chunk,
     PendingChunk,
@@ -135,59 +134,7 @@ def _arrow(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iter
 def _json_lines(
     fs: pafs.FileSystem, path: str, label: str, request: Request
 ) -> Iterator[PendingChunk]:
-    line = 1
-    keys: list[str] = []
-    with _open_text(fs, path, label, request.options) as stream:
-        for block in line_blocks(stream, label, request.head_only, quoted_lines=False):
-            chunk = _json_chunk(block.data, line, keys, label, block.last)
-            yield partial(lambda ready: ready, chunk)
-            line += block.data.count(b"\n")
-
-
-def _json_chunk(data: bytes, line: int, keys: list[str], label: str, last: bool) -> Chunk:
-    import pyarrow.json
-
-    def numbered() -> list[tuple[int, bytes]]:
-        return [(at, text) for at, text in enumerate(data.split(b"\n"), line) if text.strip()]
-
-    try:
-        whole = pyarrow.json.ReadOptions(block_size=len(data) + 1)
-        table = pyarrow.json.read_json(pa.BufferReader(data), whole)
-    except pa.ArrowInvalid:
-        # Arrow refuses a key that holds both numbers and text; the column rules judge those.
-        records = [_json_record(text, f"{label}, line {at}") for at, text in numbered()]
-        names = dict.fromkeys(key for record in records for key in record)
-        table = pa.table({key: [_cell(record.get(key)) for record in records] for key in names})
-    # Records leave out their missing values, so a whole block can lack a key.
-    keys += [key for key in table.column_names if key not in keys]
-    for key in keys:
-        if key not in table.column_names:
-            table = table.append_column(key, pa.nulls(len(table)))
-    header = clean_header(table.column_names, label)
-    return Chunk(
-        table.rename_columns(list(header)),
-        header,
-        label,
-        lambda row: f"line {numbered()[row][0]}",
-        line == 1,
-        last,
-    )
-
-
-def _json_record(text: bytes, where: str) -> dict[str, Any]:
-    try:
-        record = json.loads(text)
-    except ValueError:
-        record = None
-    if not isinstance(record, dict):
-        raise InputError(f"{where} is not one whole JSON object, as JSON Lines requires")
-    return record
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return str(int(value))
-    return "" if value is None else str(value)
+    return json_lines.read(partial(_open_text, fs, path, label, request.options), label, request)
 
 
 def _excel(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
@@ -215,7 +162,7 @@ def _excel(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iter
         raise InputError(f"{label}: sheets {listed(holding)} could each be meant; give --sheet")
     rows = sheets[chosen or (holding or book.sheet_names)[0]].to_python(skip_empty_area=False)
     text = io.StringIO()
-    csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
+    csv.writer(text).writerows(map(json_lines.as_cell, row) for row in rows)
     return delimited.read(partial(pa.BufferReader, text.getvalue().encode()), label, request)
 
 

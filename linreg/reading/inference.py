@@ -46,10 +46,15 @@ class Census(Struct):
         return int(pc.sum(self.counts.filter(where), min_count=0).as_py())
 
 
-def native_column(name: str, kind: pa.DataType) -> Column | None:
+def native_column(name: str, cells: pa.ChunkedArray) -> Column | None:
     """The column, where its stored type settles it."""
+    kind = cells.type
     if not is_flat(kind):
         return Column(name, "ignored", "does not hold single values")
+    if pa.types.is_dictionary(kind) and not is_text(kind):
+        return Column(name, "category", "is stored as a category")
+    if pa.types.is_integer(kind) and _any_match(cells[:1].cast(pa.string()), dates.COMPACT):
+        return None
     if pa.types.is_boolean(kind):
         return Column(name, "boolean")
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
@@ -77,8 +82,13 @@ def infer(name: str, census: Census, *, quantity: bool) -> Column:
         return Column(name, "ignored", "is a saved row index")
     if not quantity and whole and _CODE_NAME.search(name):
         return _levels(name, text, distinct, filled, "is named like a code")
+    if whole and census.rows(pc.match_substring_regex(text, dates.COMPACT)) == filled:
+        return Column(name, "date")
     bare, units = (text, None) if whole else numbers.split_units(text)
-    if 2 * census.rows(numbers.looks_numeric(bare)) > filled:
+    numeric = numbers.looks_numeric(bare)
+    # Measurements stay numbers even if most rows hold one of a few words, such as "pending".
+    measured = numeric.true_count >= 20 and numeric.false_count <= 3 and _any_match(text, _FRACTION)
+    if measured or 2 * census.rows(numeric) > filled:
         if not quantity and _any_match(text, ZERO_PADDED) and not _any_match(text, _FRACTION):
             return _levels(name, text, distinct, filled, "holds zero-padded codes")
         return _number(name, census, text, units, may_be_code=whole and not quantity)

@@ -79,7 +79,8 @@ def find_layout(block: bytes, label: str, request: Request) -> Layout:
         clean_header(names, label),
         max(width, len(names)),
         sum(map(len, lines[:end_line])),
-        request.options.decimal or _decimal_mark(body, best.separator),
+        request.options.decimal
+        or _decimal_mark(best.rows[best.index + 1 :], best.separator, label),
     )
 
 
@@ -92,13 +93,17 @@ class _Candidate:
         filled = [sum(bool(field.strip()) for field in fields) for _, fields in self.rows]
         usual = Counter(filled[len(filled) // 2 :]).most_common(1)[0][0] if filled else 0
         # A title or a note may mention the target too, but it is narrower than the table.
-        wide = [index for index, count in enumerate(filled) if count > usual / 2]
+        wide = [
+            index
+            for index, (count, (_, fields)) in enumerate(zip(filled, self.rows, strict=True))
+            if count > usual / 2 or (len(fields) == usual and not fields[0])
+        ]
         holding = [index for index in wide if anchors & set(map(loose, self.rows[index][1]))]
         self.anchored = bool(holding)
         self.index = next((index for index in holding if filled[index] >= usual), None) or 0
         if not self.index and wide:
             self.index = (holding or wide)[0]
-        self.columns = filled[self.index] if filled else 0
+        self.columns = len(self.rows[self.index][1]) if filled else 0
 
     def merit(self) -> tuple[bool, bool, int]:
         return self.anchored and self.columns > 1, self.anchored, self.columns
@@ -110,6 +115,16 @@ def _with_row_names(names: list[str], body: list[list[str]]) -> list[str]:
     return ["", *names] if counting and len(body) > 2 else names
 
 
-def _decimal_mark(body: list[list[str]], separator: str) -> str | None:
-    cells = [cell for row in body for cell in row]
-    return numbers.decimal_mark(cells) or ("point" if separator == "," else None)
+def _decimal_mark(body: list[tuple[int, list[str]]], separator: str, label: str) -> str | None:
+    mark = numbers.decimal_mark(cell for _, fields in body for cell in fields)
+    if mark or separator == ",":
+        return mark or "point"
+    for column in zip(*(fields for _, fields in body), strict=False):
+        dotted = [at for at, cell in enumerate(column) if "." in cell and numbers.is_number(cell)]
+        # Semicolons go with decimal commas; so does 1.500 beside 987 in any file.
+        if dotted and (separator == ";" or any(cell.isdigit() for cell in column)):
+            raise InputError(
+                f"{label}, line {body[dotted[0]][0]} holds {column[dotted[0]]}, whose point could "
+                "be a decimal mark or could group thousands; say which with --decimal"
+            )
+    return None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from linreg.base.errors import InputError
 from linreg.reading.chunk import Chunk, PendingChunk, Request, clean_header, row_locator
 
 
@@ -30,6 +31,8 @@ class MemoryTable:
         if isinstance(data, Mapping) or hasattr(data, "iloc"):
             pairs = list(data.items())
             data = pa.table([_arrow(cells) for _, cells in pairs], [str(name) for name, _ in pairs])
+        if isinstance(data, np.ndarray):
+            raise InputError("columns are matched by name, so pass a data frame, not an array")
         table = pa.table(data)
         return cls(table.rename_columns(list(clean_header(table.column_names, "the table"))))
 
@@ -45,6 +48,11 @@ class MemoryTable:
 def _arrow(cells: Any) -> Any:
     if getattr(cells, "dtype", None) == np.float64:
         return pa.array(np.asarray(cells))  # NaN stays NaN, which spares a pass over the column
+    kind = str(getattr(cells, "dtype", ""))
+    if kind.startswith("period"):
+        cells = cells.dt.to_timestamp()
+    elif kind == "category" and str(cells.cat.categories.dtype).startswith(("interval", "period")):
+        cells = cells.cat.rename_categories(str)
     if np.isscalar(cells) or cells is None:
         cells = [cells]
     try:

@@ -99,8 +99,11 @@ def parse(text: pa.Array, decimal: str | None, unit: str) -> tuple[pa.Array, pa.
     mark = possible[0] if len(possible) == 1 else decimal or "point"
     # One "12,5" among plain decimals is a slip, and must not turn every 1.234 into a thousand.
     if decimal and mark != decimal:
-        differing = pc.and_(fits[decimal], pc.match_substring_regex(text, "[.,]"))
-        mark = decimal if 2 * differing.true_count > len(text) - text.null_count else mark
+        own, other = (
+            pc.and_(fits[decimal], pc.match_substring(text, each)).true_count
+            for each in (".," if decimal == "point" else ",.")
+        )
+        mark = decimal if own or 2 * other > len(text) - text.null_count else mark
     good = fits[mark]
     if decimal is None and len(possible) == 2:
         good = pc.invert(pc.match_substring(text, ","))

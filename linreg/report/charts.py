@@ -90,7 +90,9 @@ def _logarithmic(axes: Axes, which: str) -> None:
     ticks = [10.0**power for power in powers[:: len(powers) // 5 + 1]]
     if len(ticks) < 2:
         ticks = [
-            m * 10.0**power for power in range(math.floor(low), math.ceil(high)) for m in (1, 2, 5)
+            m * 10.0**power
+            for power in range(math.floor(low), math.ceil(high))
+            for m in (1, 2, 3, 5)
         ]
     axis.set_major_locator(FixedLocator(ticks))
     axis.set_minor_locator(NullLocator())
@@ -115,7 +117,11 @@ def lines(
         for at, (name, (xs, ys)) in enumerate(series.items()):
             colour = COLOURS[at % len(COLOURS)]
             marked = None if len(xs) <= 12 else [-1]
-            axes.plot(xs, ys, color=colour, marker=_MARKERS[at % len(_MARKERS)], markevery=marked)
+            [drawn] = axes.plot(
+                xs, ys, color=colour, marker=_MARKERS[at % len(_MARKERS)], markevery=marked
+            )
+            if len(xs) == 1:  # a ring, so that no other line can hide it
+                drawn.set(markersize=11, markerfacecolor="none", markeredgewidth=2)
             if len(series) > 1:
                 chart.legend[name] = colour
         if mark is not None:

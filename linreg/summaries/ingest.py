@@ -76,7 +76,7 @@ def ingest(
         test[0] if test else None,
         split,
         summary.traces,
-        notices_of(schema, roles, summary),
+        notices_of(dataset, schema, roles, summary),
         dataset.digests,
         len(dataset.read_labels),
     )
@@ -135,8 +135,13 @@ def _summarise_by_time(dataset: Dataset, schema: Schema, holdout: Holdout) -> tu
     return merged_by_time(dataset, plan, each, split.edges(), split.start), split
 
 
-def notices_of(schema: Schema, roles: Roles, summary: Summary) -> list[str]:
+def notices_of(dataset: Dataset, schema: Schema, roles: Roles, summary: Summary) -> list[str]:
     rows = [f"Left out {counted(count, 'row')} {why}." for why, count in summary.left_out.items()]
+    if others := getattr(dataset.sources[0], "passed_over", ()):
+        rows.append(
+            f"Not read, as their endings are not a table's: {listed(others)}; "
+            "name them to read them."
+        )
     return [*rows, *_column_notices(schema, roles)]
 
 

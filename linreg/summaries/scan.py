@@ -112,7 +112,7 @@ class _Scanner:
         refuse_too_many_levels(schema, rows.levels)
         hashes = keys = np.zeros(0, np.uint64)
         if plan.folds or plan.tracked:
-            hashes = row_hashes(batch.table, batch.table, len(rows))
+            hashes = row_hashes(batch.table, (each.name for each in self.columns), len(rows))
             keys = row_hashes(batch.table, schema.key, len(rows)) if schema.key else hashes
         positions = plan.split.positions(batch.table, keys) if plan.split else np.zeros(len(rows))
         counted = usable(rows)

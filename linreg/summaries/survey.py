@@ -25,7 +25,7 @@ from linreg.reading.chunk import (
     find_name,
     no_such_column,
 )
-from linreg.reading.columns import Column, request_for, typed
+from linreg.reading.columns import Column, request_for, typed_table
 from linreg.reading.inference import IDENTIFIER, Census, infer, native_column, recount
 from linreg.reading.totals import without_totals
 from linreg.summaries.dataset import Dataset
@@ -107,10 +107,15 @@ class Survey:
     def _first_guess(
         self, name: str, seen: Sequence[tuple[Column | None, Census | None]]
     ) -> tuple[Column, bool]:
-        if stored := next((column for column, _ in seen if column), None):
-            return replace(stored, name=name), True
-        census = Census.merge([census for _, census in seen if census])
-        column = self._infer(name, census)
+        stored = next((replace(column, name=name) for column, _ in seen if column), None)
+        texts = [census for _, census in seen if census]
+        if stored and not texts:
+            return stored, True
+        column = self._infer(name, census := Census.merge(texts))
+        if stored and not (
+            column.kind == "category" and column.reason
+        ):  # text keeps a code's zeros
+            return stored, True
         if column.kind == "date" and column.date_order is None:
             return column, not dates.needs_order(pc.utf8_trim_whitespace(census.values)).true_count
         may_be_levels = column.reason == IDENTIFIER and name in self._wanted
@@ -135,7 +140,7 @@ def read_head(source: Source, target: str, options: Reading) -> Head:
     chunk = without_totals(chunk, options)
     columns: dict[str, tuple[Column | None, Census | None]] = {}
     for name, cells in zip(chunk.table.column_names, chunk.table[:_HEAD_ROWS].columns, strict=True):
-        stored = native_column(name, cells.type)
+        stored = native_column(name, cells)
         columns[name] = (stored, None if stored else Census.of(cells.combine_chunks()))
     return Head(columns, len(chunk.table), chunk.last and len(chunk.table) <= _HEAD_ROWS)
 
@@ -173,7 +178,7 @@ def count_levels(
 ) -> Census:
     def count(pending: PendingChunk) -> Census:
         chunk = without_totals(pending(), options)
-        return Census.of(level_values(term, {each.name: typed(chunk, each) for each in columns}))
+        return Census.of(level_values(term, typed_table(chunk, columns, term.columns)))
 
     chunks = source.chunks(request_for(columns, [target], options))
     return Census.merge(list(ordered_map(count, chunks)))

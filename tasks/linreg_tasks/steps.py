@@ -16,7 +16,7 @@ from prefect.cache_policies import NO_CACHE
 from linreg import fitting
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint
-from linreg.base.settings import Holdout, Objective, Roles, Tuning
+from linreg.base.settings import Holdout, Objective, Roles
 from linreg.evaluation import checks, gate, holdout
 from linreg.evaluation.ledger import Ledger
 from linreg.evaluation.run import Run
@@ -133,10 +133,10 @@ def features(ingested: Ingested, objective: Objective, similar: str | None) -> P
 
 
 @task(name="fit", task_run_name="fit {solver}", **_READING)
-def fit(solver: str, prepared: Prepared, tuning: Tuning) -> Fit | str:
+def fit(solver: str, solve: Callable[[str], Fit]) -> Fit | str:
     """The fit, or the reason why this solver cannot make one."""
     try:
-        result = fitting.run_solver(solver, prepared, tuning)
+        result = solve(solver)
     except UnsupportedError as error:
         return f"{solver} was not run: {error}."
     _say(

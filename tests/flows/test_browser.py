@@ -76,7 +76,7 @@ def test_the_report_and_both_uis_tell_the_story_in_the_users_words(workspace, pa
         page.goto(
             f'{urls["mlflow"]}/#/metric?runs={ids}&metric="loss"&experiments=["{experiment}"]&plot_metric_keys=["loss"]'
         )
-        expect(page.locator(".scatterlayer .trace")).to_have_count(5)
+        expect(page.locator(".scatterlayer .trace")).to_have_count(2 * 5)  # raw and smoothed
         for solver in SOLVERS:
             expect(page.get_by_role("link", name=solver, exact=True).first).to_be_visible()
 

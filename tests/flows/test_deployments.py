@@ -63,7 +63,7 @@ def test_a_schedule_fires_again_picks_up_new_files_and_survives_a_bad_night(work
         ran = [
             run
             for run in read_prefect(api, "flow_runs", sort="START_TIME_ASC")
-            if run["start_time"] and run["end_time"]
+            if run["state_type"] in ("COMPLETED", "FAILED")
         ]
         assert all(a["end_time"] <= b["start_time"] for a, b in pairwise(ran))
         interrupt(child)

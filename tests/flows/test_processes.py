@@ -81,6 +81,7 @@ def test_four_runs_at_once_in_a_new_workspace(embedded_api):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_a_kill_at_any_of_twenty_moments_harms_nothing(embedded_api):
     """Five kills fall while the stores are created, and the rest after a run has read its data."""
     table = houses(5000)

@@ -108,3 +108,16 @@ def test_the_library_and_fit_load_neither_prefect_nor_mlflow():
         "assert not {'prefect', 'mlflow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_pandas_categories_and_periods():
+    table = houses()
+    X = pd.DataFrame(
+        {
+            "band": pd.cut(table.area, 3),
+            "rooms": table.rooms.astype("category"),
+            "month": pd.to_datetime(table.date).dt.to_period("M"),
+        }
+    )
+    names = LinearRegression().fit(X, table.price).coef_names_
+    assert (names[0], len(names), names[-1]) == ("month", 1 + 2 + 4, "rooms=5")

@@ -84,3 +84,11 @@ def test_a_damaged_or_newer_model_is_refused(model):
     ):
         with pytest.raises(InputError, match=words):
             Model.load(write(changed, "other.json"))
+
+
+def test_rows_with_only_missing_values_are_scored(model):
+    assert len(predicted(write("city,area,rooms\nGraz,1,1\n,,\n\nGraz,2,1\n,,\n", "new.csv"))) == 3
+    fit("table.csv", "--features", "area", "-o", "m.json")
+    for index in (True, False):
+        pd.DataFrame({"area": [100, None, 300, None]}).to_csv("new.csv", index=index)
+        assert list(predicted("new.csv")["flags"]) == ["", "filled area"] * 2

@@ -1,4 +1,5 @@
 import gzip
+import json
 import lzma
 import zipfile
 from pathlib import Path
@@ -9,9 +10,10 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
+import statsmodels.formula.api as smf
 
 from linreg.base import limits
-from support import fit, houses, linreg, save, write
+from support import fit, houses, ingested, linreg, save, trained, write
 
 TABLE = houses()
 TEXT = TABLE.to_csv(index=False)
@@ -271,3 +273,85 @@ def test_terms_are_a_closed_set_and_a_real_column_wins():
     )
     assert "no column" in fit(path, "--features", "__import__('os')").error
     assert "line 2" in fit(path, "--features", "log(zero)").error
+
+
+def test_numbers_that_could_be_off_by_a_factor_are_refused():
+    assert "--decimal" in fit(write("x;price\n987;1\n1.234;2\n4.500;3\n")).error
+    assert coefficients("table.csv", "--decimal", "comma")["x"] < 0.01
+    assert (
+        "'6,73'" in fit(write('x,price\n6.730,1\n"6,73",2\n"1,5",3\n'), "--decimal", "point").error
+    )
+    assert "% sign" in fit(write("x,price\n5%,1\n6%,2\n0.07,3\n8%,3\n")).error
+    assert (
+        "line 2"
+        in fit(
+            save(
+                TABLE.assign(
+                    area=TABLE.area.where(TABLE.rooms == 1, "ND")[::-1]
+                    .sort_values(key=lambda s: s != "ND")
+                    .to_numpy()
+                )
+            )
+        ).error
+    )
+
+
+def test_totals_are_found_wherever_they_stand(clean):
+    def total(label, part):
+        return pd.DataFrame([{"city": label, "area": part.area.mean(), "price": part.price.sum()}])
+
+    a, b = TABLE[:100], TABLE[100:]
+    for parts in (
+        [total("Total", TABLE), TABLE],
+        [a, total("Total", a), b, total("Total", b)],
+        [TABLE, total("Total 2024", TABLE)],
+    ):
+        assert "--totals" in fit(save(pd.concat(parts)[TABLE.columns])).error
+        assert coefficients("table.csv", "--totals", "drop") == clean
+    assert fit(save(TABLE.replace({"Graz": "Total Wine", "Lyon": "Average"}))).json["rows"] == 300
+
+
+@pytest.mark.parametrize(
+    ("spelling", "order"),
+    [
+        ("%y-%m-%d", "year-first"),
+        ("%m.%d.%Y", None),
+        ("%Y%m%d", None),
+        ("%d%b%Y", None),
+        ("%A, %d %B %Y", None),
+        ("%Y-%m-%d %H:%M:%S.%f000", None),
+    ],
+)
+def test_rarer_date_spellings(spelling, order, clean):
+    write(dated(spelling))
+    assert not order or "--date-order" in fit("table.csv").error
+    assert coefficients("table.csv", *["--date-order", order] * bool(order)) == clean
+
+
+@pytest.mark.parametrize("path", ["t.csv", "t.parquet"])
+def test_calendar_terms_use_local_time(path):
+    times = pd.date_range("2024-01-01", periods=300, tz="Europe/Berlin")
+    save(pd.DataFrame({"t": times, "price": 10.0 * (times.weekday == 2)}), path)
+    assert coefficients(path, "--features", "weekday(t)")["weekday(t)=3-wed"] == pytest.approx(10)
+    model = trained(ingested(path, features=("weekday(t)",)), "sgd").model
+    assert model.coefficients["weekday(t)=3-Wed"] == pytest.approx(10)
+
+
+def test_crossed_categories_match_statsmodels():
+    table = TABLE.assign(size=np.where(TABLE.rooms > 2, "big", "small"))
+    terms = ["city", "size", "city:size", "area", "area:city", "area:size", "area:city:size"]
+    peer = smf.ols("price ~ " + " + ".join(terms), table).fit()
+    result = fit(save(table), "--features", ",".join(terms)).json
+    assert sorted(result["standard_errors"].values()) == pytest.approx(sorted(peer.bse))
+
+
+def test_nothing_is_silently_left_unread(small_batches):
+    table = houses(3000)
+    records = [
+        {k: v for k, v in row.items() if k != "rooms" or at > 2000}
+        for at, row in enumerate(table.to_dict("records"))
+    ]
+    assert "rooms:missing" in coefficients(write("\n".join(map(json.dumps, records)), "t.jsonl"))
+    assert "opens a quote" in fit(write('price,g,x\n1,"a,1\n2,b,2\n3,"a,4\n4,b,1\n5,a,3\n')).error
+    save(TABLE, "parts/a.csv"), save(TABLE, "parts/b.txt")
+    assert "'b.txt'" in fit("parts").json["notices"][0]
