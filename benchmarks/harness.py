@@ -38,9 +38,12 @@ def about(size: int) -> int:
 def race(
     entrants: dict[str, Callable[[], Any]], rounds: int = 5
 ) -> tuple[dict[str, float], dict[str, Any]]:
-    """Median seconds and results. Entrants take turns, after one untimed round."""
-    results = {name: call() for name, call in entrants.items()}
-    seconds: dict[str, list[float]] = {name: [] for name in entrants}
+    """Median seconds and results. Entrants take turns; the first round counts only if alone."""
+    results, seconds = {}, {}
+    for name, call in entrants.items():
+        start = time.perf_counter()
+        results[name] = call()
+        seconds[name] = [] if rounds else [time.perf_counter() - start]
     for _ in range(rounds):
         for name, call in entrants.items():
             start = time.perf_counter()
@@ -59,7 +62,7 @@ def command(*arguments: Any) -> Usage:
         process = psutil.Process(child.pid)
         while True:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(0.1)
+                child.wait(0.2)
                 break
             with contextlib.suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]

@@ -33,7 +33,7 @@ def exact_shape(rows, columns, target, rounds):
             "statsmodels": lambda: sm.OLS(y, with_bias).fit(method="qr").params[:-1],
             "LinearRegression": lambda: linear_model.LinearRegression().fit(X, y).coef_,
         }
-        more_seconds, more_found = race(slower, 1)
+        more_seconds, more_found = race(slower, 3 if columns <= 20 else 0)
         seconds, found = seconds | more_seconds, found | more_found
     for coefficients in found.values():
         np.testing.assert_allclose(coefficients, found["linreg"], atol=1e-6)

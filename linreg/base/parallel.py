@@ -10,6 +10,8 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from linreg.base.timing import Stopwatch, charge
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -68,16 +70,26 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             checkpoint()
             yield function(item)
         return
-    pending: deque[Future[R]] = deque()
+
+    def timed(item: T) -> tuple[R, float, dict[str, float]]:
+        watch = Stopwatch()
+        return function(item), watch.seconds(), watch.aside()
+
+    def oldest() -> R:
+        result, seconds, aside = pending.popleft().result()
+        charge(seconds, aside)
+        return result
+
+    pending: deque[Future[tuple[R, float, dict[str, float]]]] = deque()
     pool = ThreadPoolExecutor(CORES, initializer=setattr, initargs=(_thread, "in_pool", True))
     with single_threaded_blas():
         try:
             for item in queue:
                 checkpoint()
-                pending.append(pool.submit(function, item))
+                pending.append(pool.submit(timed, item))
                 if len(pending) > CORES + 1:
-                    yield pending.popleft().result()
+                    yield oldest()
             while pending:
-                yield pending.popleft().result()
+                yield oldest()
         finally:
             pool.shutdown(cancel_futures=True)

@@ -1,6 +1,6 @@
 """Fair times for solvers that run side by side.
 
-A solver is timed by its own thread's CPU clock. Work that it only happens to trigger first, such
+A solver is timed by the CPU clocks of its threads. Work that it only happens to trigger first, such
 as compiling a kernel, is set aside and reported on its own.
 """
 
@@ -13,9 +13,17 @@ from contextlib import contextmanager
 class _Aside(threading.local):
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
+        self.delegated = 0.0
 
 
 _aside = _Aside()
+
+
+def charge(seconds: float, aside: dict[str, float]) -> None:
+    """Counts, for the current thread, time that another one worked for it."""
+    _aside.delegated += seconds + sum(aside.values())
+    for label, spent in aside.items():
+        _aside.seconds[label] = _aside.seconds.get(label, 0.0) + spent
 
 
 @contextmanager
@@ -31,11 +39,11 @@ class Stopwatch:
     """CPU seconds of the current thread, less what was set aside."""
 
     def __init__(self) -> None:
-        self._start = time.thread_time()
+        self._start = time.thread_time() + _aside.delegated
         self._before = dict(_aside.seconds)
 
     def aside(self) -> dict[str, float]:
         return {key: spent - self._before.get(key, 0) for key, spent in _aside.seconds.items()}
 
     def seconds(self) -> float:
-        return time.thread_time() - self._start - sum(self.aside().values())
+        return time.thread_time() + _aside.delegated - self._start - sum(self.aside().values())

@@ -55,8 +55,7 @@ def blocks(rows: Rows, width: int) -> list[Rows]:
 @kernel
 def _add_level_rows(mapped: Floats, table: Floats, slots: Codes) -> None:
     for row in range(len(mapped)):
-        out = mapped[row]
         for category in range(len(slots)):
-            added = table[slots[category, row]]
-            for column in range(len(out)):
-                out[column] += added[column]
+            slot = np.uint64(slots[category, row])
+            for column in range(mapped.shape[1]):
+                mapped[row, column] += table[slot, column]

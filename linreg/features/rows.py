@@ -29,12 +29,21 @@ class Rows:
         return len(self.numbers)
 
     def __getitem__(self, rows: Indices | slice) -> "Rows":
-        if isinstance(rows, slice) or not self.numbers.flags.c_contiguous:
-            numbers = self.numbers[rows]
-        else:
-            numbers = self.numbers.take(rows, axis=0)  # several times faster than indexing
         weights = None if self.weights is None else self.weights[rows]
-        return Rows(numbers, self.codes[:, rows], self.levels, self.target[rows], weights)
+        if isinstance(rows, slice):
+            return Rows(
+                self.numbers[rows], self.codes[:, rows], self.levels, self.target[rows], weights
+            )
+        # Taking along the contiguous axis is several times faster than indexing.
+        if self.numbers.flags.c_contiguous:
+            numbers = self.numbers.take(rows, axis=0)
+        elif self.numbers.strides[0] == self.numbers.itemsize and len(rows) > 1000:
+            numbers = np.empty((self.numbers.shape[1], len(rows))).T
+            for source, column in zip(self.numbers.T, numbers.T, strict=True):
+                source.take(rows, out=column, mode="clip")
+        else:
+            numbers = self.numbers[rows]
+        return Rows(numbers, self.codes.take(rows, axis=1), self.levels, self.target[rows], weights)
 
     def weight_column(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights

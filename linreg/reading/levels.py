@@ -1,5 +1,7 @@
 """Levels of a category: one spelling for each, whatever type the file gave it."""
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -51,7 +53,7 @@ def fold(levels: pa.Array) -> pa.Array:
     """Levels without the differences that are usually slips of typing or of saving."""
     text = pc.utf8_lower(pc.utf8_normalize(levels, "NFKC"))
     text = pc.replace_substring_regex(text, r"\s+", " ")
-    return pc.replace_substring_regex(text, r"^0+(\d+)$|(\pL)\.$", r"\1\2")
+    return pc.replace_substring_regex(text, r"^0+(\d+)$|([^\d\s.])\.$", r"\1\2")
 
 
 def positions(levels: pa.Array, known: pa.Array) -> Codes:
@@ -62,6 +64,17 @@ def positions(levels: pa.Array, known: pa.Array) -> Codes:
 
 def sort_order(levels: pa.Array) -> Codes:
     """Numbers by value and other levels by text, with the missing level last."""
+    if len(levels) <= 256:  # the same few sets recur in every fold and period
+        return _known_order(tuple(levels.to_pylist()))
+    return _order(levels)
+
+
+@lru_cache(maxsize=256)
+def _known_order(levels: tuple[str, ...]) -> Codes:
+    return _order(pa.array(levels, pa.string()))
+
+
+def _order(levels: pa.Array) -> Codes:
     missing = pc.equal(levels, MISSING)
     key = pc.if_else(missing, None, levels) if missing.true_count else levels
     if len(key) and pc.all(pc.match_substring_regex(key, r"^-?\d+(\.\d+)?$")).as_py():

@@ -31,7 +31,7 @@ _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|(?:USD|EUR|GBP|CHF|JPY) )"
 _MEASURE = r"(?:[%$€£¥₹₩₽]|°[CF]?|[mck]?m[23]?|[mk]?g|lbs?|ft|mi|ms|min|[mk]l|kWh?|[kKMG]B|mph)"
 _WITH_UNIT = (
     rf"^(?P<sign>[-+]?)(?P<before>{_CURRENCY}?) ?(?P<number>[-+]?[\d.,](?:[\d.,'’ ]*\d)?)"
-    rf"(?P<after> ?{_MEASURE}| \pL[\pL/.]{{0,11}}[23]?|)$"
+    rf"(?P<after> ?{_MEASURE}| [A-Za-zµ][A-Za-z/.]{{0,11}}[23]?|)$"
 )
 
 

@@ -18,7 +18,6 @@ T = TypeVar("T")
 
 HELD_BYTES = 32 * 2**20  # a table up to this size stays in memory
 BUFFER_BYTES = 16 * 2**20
-_RUN_ROWS = 16
 
 
 class Shuffler(RowStream, Protocol):
@@ -52,7 +51,7 @@ def _from_records(records: Floats, design: Design) -> Rows:
     count, end = len(design.numbers), len(design.numbers) + len(design.levels)
     codes = records[:, count:end].T.astype(np.int32, order="C")
     weights = records[:, end + 1].copy() if records.shape[1] > end + 1 else None
-    return Rows(records[:, :count], codes, design.levels, records[:, end].copy(), weights)
+    return Rows(records[:, :count].copy(), codes, design.levels, records[:, end].copy(), weights)
 
 
 class _InMemory:
@@ -64,17 +63,7 @@ class _InMemory:
 
     def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, np.ndarray]]:
         rows = self._held.rows
-        buffers = rows.numbers.size * 8 // (BUFFER_BYTES // 4)
-        if buffers < 8:
-            yield rows, random.permutation(len(rows))
-            return
-        # Short runs of rows, then rows within a buffer: far kinder to the cache than one shuffle.
-        for starts in np.array_split(
-            random.permutation(np.arange(0, len(rows), _RUN_ROWS)), buffers
-        ):
-            chosen = (np.sort(starts)[:, None] + np.arange(_RUN_ROWS)).ravel()
-            buffer = rows[chosen[chosen < len(rows)]]
-            yield buffer, random.permutation(len(buffer))
+        yield rows, random.permutation(len(rows))
 
 
 class _OnDisk:

@@ -12,13 +12,14 @@ import numpy as np
 
 from linreg.base.arrays import Codes, Floats, Indices
 from linreg.base.kernels import vector_kernel
+from linreg.base.parallel import ordered_map
 from linreg.base.settings import Tuning
 from linreg.features.row_map import groups
 from linreg.features.rows import Rows
 from linreg.solvers.coordinates import Coordinates
 from linreg.solvers.problem import Problem, Progress, Solution, UnsupportedError
 
-_BLOCK_CELLS = 100_000
+_BLOCK_CELLS = 250_000
 _KEPT_CELLS = 8_000_000  # a table this small is mapped once, not once an epoch
 
 Block = tuple[Floats, Codes, Floats, Floats]  # dense coordinates, groups, targets, weights
@@ -85,10 +86,14 @@ class _Descent:
             self._kept = self._kept or _joined(list(self._shuffler.map(self._mapped)))
             yield from self._steps(self._kept, random.permutation(len(self._kept[0])))
             return
-        for rows, order in self._shuffler.epoch(random):
-            for start in range(0, len(order), self._block_rows):
-                block = self._mapped(rows[order[start : start + self._block_rows]])
-                yield from self._steps(block, np.arange(len(block[0])))
+        # The steps are sequential, but other cores can ready the next blocks meanwhile.
+        pieces = (
+            (rows, order[start : start + self._block_rows])
+            for rows, order in self._shuffler.epoch(random)
+            for start in range(0, len(order), self._block_rows)
+        )
+        for block in ordered_map(lambda piece: self._mapped(piece[0][piece[1]]), pieces):
+            yield from self._steps(block, np.arange(len(block[0])))
 
     def _mapped(self, rows: Rows) -> Block:
         design, moments = self._problem.design, self._problem.moments
@@ -156,25 +161,24 @@ def _descend(
         count = min(batch, len(order) - start)
         length, rarest = 0.0, 0.0
         for at in range(count):
-            row = order[start + at]
-            x, own = dense[row], group[row]
+            row = np.uint64(order[start + at])  # unsigned, which spares each use a check
+            own = group[row]
             if len(pull):
                 levels[own] -= pull[width + own] * (travelled - caught_up[own])
                 caught_up[own] = travelled
             fitted, squares = scales[own] * levels[own], 0.0
             for column in range(width):
-                fitted += x[column] * slopes[column]
-                squares += x[column] * x[column]
+                fitted += dense[row, column] * slopes[column]
+                squares += dense[row, column] * dense[row, column]
             residuals[at] = weights[row] * (fitted - target[row])
             length += weights[row] * (squares + 1)
             rarest = max(rarest, weights[row] * scales[own] ** 2)
         # However rare or extreme its rows are, a batch must not overshoot their own fit.
         step = rate / count if rate else 1 / max(curvature * (clock + start), length + rarest)
         for at in range(count):
-            row = order[start + at]
-            x, push = dense[row], step * residuals[at]
+            row, push = np.uint64(order[start + at]), step * residuals[at]
             for column in range(width):
-                slopes[column] -= push * x[column]
+                slopes[column] -= push * dense[row, column]
             levels[group[row]] -= push * scales[group[row]]
         if len(pull):
             travelled += step * count

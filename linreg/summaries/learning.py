@@ -47,7 +47,7 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
 
 def _levels(names: pa.Array, shares: Floats, merge: bool) -> tuple[pa.Array, Floats]:
     order = sort_order(names)
-    names, shares = names.take(order), shares[order]
+    names, shares = names.take(pa.array(order)), shares[order]
     if merge and (groups := similar_groups(names)).max() + 1 < len(names):
         commonest_first = np.argsort(-shares, kind="stable")
         kept = np.sort(commonest_first[np.unique(groups[commonest_first], return_index=True)[1]])

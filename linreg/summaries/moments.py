@@ -8,10 +8,10 @@ import pyarrow as pa
 from msgspec import Struct
 
 from linreg.base.arrays import Codes, Floats, Indices
-from linreg.base.kernels import kernel
+from linreg.base.kernels import kernel, kernel_helper
 from linreg.features.rows import Rows
 
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 2048
 _NO_GAPS = np.zeros(0, np.intp)
 _NO_WEIGHTS = np.zeros(0)
 
@@ -24,8 +24,11 @@ class Pairs(Struct, array_like=True):
     weights: Floats
 
     @classmethod
-    def tally(cls, first: Indices, second: Indices, weights: Floats | None, width: int) -> "Pairs":
-        keys = first * width + second
+    def tally(
+        cls, first: Indices | Codes, second: Indices | Codes, weights: Floats | None, width: int
+    ) -> "Pairs":
+        keys = np.multiply(first, width, dtype=np.intp)
+        keys += second
         if not len(keys) or keys.max() < 8 * len(keys) + 4096:
             totals = np.bincount(keys, weights)
             keys = np.flatnonzero(totals)
@@ -116,7 +119,7 @@ class Moments(Struct, array_like=True):
         low, high, gram, sums = found
         pairs = []
         for a, b in combinations(range(len(levels)), 2):
-            met = Pairs.tally(codes[a].astype(np.intp), codes[b], weights, len(levels[b]))
+            met = Pairs.tally(codes[a], codes[b], weights, len(levels[b]))
             pairs.append(Pairs(met.first + starts[a], met.second + starts[b], met.weights))
         logs = 0.0 if weights is None else float(np.log(weights).sum())
         return cls(len(chosen), shift, low, high, gaps, gram, levels, sums, Pairs.join(pairs), logs)
@@ -189,7 +192,9 @@ def _present_levels(rows: Rows, chosen: Indices) -> tuple[Codes, list[pa.Array]]
     codes, levels = np.empty((len(rows.levels), len(chosen)), np.int32), []
     for category, names in enumerate(rows.levels):
         local = rows.codes[category].take(chosen)
-        present = np.bincount(local, minlength=len(names)) > 0
+        present = np.bincount(local[:4096], minlength=len(names)) > 0
+        if not present.all():
+            present[local] = True
         if not present.all():
             local, names = (np.cumsum(present) - 1).take(local), names.filter(present)
         codes[category] = local
@@ -222,61 +227,66 @@ def _accumulate(
 ) -> tuple[Floats, Floats, Floats, Floats] | None:
     """One rank-k update per cache-sized block. None if a number is missing and `gaps` is empty."""
     size = len(shift) + len(gaps) + 1
-    low, high = np.full(len(shift), np.inf), np.full(len(shift), -np.inf)
+    plain = np.append(np.arange(len(shift) - 1), size - 1)
+    # Several rows are shifted and bounded as one long one, so that few columns still vectorise.
+    tile = np.zeros((3, max(1, 512 // size), size))
+    tile[0][:, plain], tile[1], tile[2] = shift, np.inf, -np.inf
     gram, sums = np.zeros((size, size)), np.zeros((level_count, size))
-    block_rows = _BLOCK_ROWS * (4 if size > 400 else 2)
+    block_rows = _BLOCK_ROWS * (2 if size > 400 else 1)
     buffer = np.empty((min(block_rows, len(chosen)), size))
-    roots = _NO_WEIGHTS if weights is None else np.sqrt(weights)
-    target = np.require(rows.target, requirements=["C", "W"])
+    target = np.ascontiguousarray(rows.target)
     for start in range(0, len(chosen), block_rows):
         block = buffer[: len(chosen) - start]
-        _fill(block, rows.numbers, target, chosen, start, shift, gaps, low, high)
-        if level_count or weights is not None:
-            _weigh_and_sum(block, start, roots, slots, sums)
-        gram += block.T @ block
-        if not len(gaps) and np.isnan(gram[-2].sum()):
-            # An infinity makes NaN too; then the caller finds it in `low` or `high`.
-            return None if np.isnan(block).any() else (low, high, gram, sums)
-    return low, high, gram, sums
+        if _fill(block, rows.numbers, target, chosen[start:], gaps, tile.reshape(3, -1)):
+            return None
+        weighted = block if weights is None else block * weights[start : start + block_rows, None]
+        if level_count:
+            _add_by_level(weighted, start, slots, sums)
+        gram += np.dot(block.T, weighted)  # unlike @, it frees the GIL for a small result too
+    return tile[1].min(axis=0)[plain], tile[2].max(axis=0)[plain], gram, sums
 
 
 @kernel
 def _fill(
-    block: Floats,
-    numbers: Floats,
-    target: Floats,
-    chosen: Indices,
-    start: int,
-    shift: Floats,
-    gaps: Indices,
-    low: Floats,
-    high: Floats,
-) -> None:
+    block: Floats, numbers: Floats, target: Floats, chosen: Indices, gaps: Indices, tile: Floats
+) -> bool:
+    """Copies and shifts rows. Says if an unforeseen gap turned up."""
+    _copy_rows(block, numbers, target, chosen)
+    for gap in range(len(gaps)):
+        for at in range(len(block)):
+            block[at, numbers.shape[1] + gap] = np.isnan(block[at, gaps[gap]])
+    return _shift_and_bound(block.reshape(-1), tile[0], tile[1], tile[2]) > 0 and len(gaps) == 0
+
+
+# These loops stand apart, with unsigned indices, because only so do they vectorise.
+@kernel_helper
+def _copy_rows(block: Floats, numbers: Floats, target: Floats, chosen: Indices) -> None:
     count, size = numbers.shape[1], block.shape[1]
     for at in range(len(block)):
-        row, out = chosen[start + at], block[at]
+        row = np.uint64(chosen[at])
         for column in range(count):
-            value = numbers[row, column]
-            low[column] = value if value < low[column] else low[column]
-            high[column] = value if value > high[column] else high[column]
-            out[column] = value - shift[column]
-        for gap in range(len(gaps)):
-            missing = np.isnan(out[gaps[gap]])
-            out[count + gap] = missing
-            out[gaps[gap]] = 0.0 if missing else out[gaps[gap]]
-        low[count], high[count] = min(low[count], target[row]), max(high[count], target[row])
-        out[size - 2], out[size - 1] = 1.0, target[row] - shift[count]
+            block[at, column] = numbers[row, column]
+        block[at, size - 2], block[at, size - 1] = 1.0, target[row]
+
+
+@kernel_helper
+def _shift_and_bound(cells: Floats, shift: Floats, low: Floats, high: Floats) -> int:
+    missing = 0
+    for first in range(0, len(cells), len(shift)):
+        run = cells[first : first + len(shift)]
+        for cell in range(len(run)):
+            value, least, most, shifted = run[cell], low[cell], high[cell], run[cell] - shift[cell]
+            low[cell] = value if value < least else least
+            high[cell] = value if value > most else most
+            missing += value != value
+            run[cell] = shifted if value == value else 0.0
+    return missing
 
 
 @kernel
-def _weigh_and_sum(block: Floats, start: int, roots: Floats, slots: Codes, sums: Floats) -> None:
+def _add_by_level(block: Floats, start: int, slots: Codes, sums: Floats) -> None:
     for at in range(len(block)):
-        row, root = block[at], 1.0
-        if len(roots):
-            root = roots[start + at]
-            for column in range(len(row)):
-                row[column] *= root
         for category in range(len(slots)):
-            total = sums[slots[category, start + at]]
-            for column in range(len(row)):
-                total[column] += root * row[column]
+            slot = np.uint64(slots[category, start + at])
+            for column in range(block.shape[1]):
+                sums[slot, column] += block[at, column]

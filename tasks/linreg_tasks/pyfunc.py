@@ -1,10 +1,10 @@
 """The MLflow pyfunc form of a model: its JSON, and a loader that takes raw rows."""
 
-import tempfile
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import mlflow.models
 import mlflow.pyfunc
 
 from linreg.base.arrays import Floats
@@ -40,11 +40,16 @@ def _load_pyfunc(path: str) -> _Wrapper:
 
 
 def save(model: Model, folder: Path) -> None:
-    """It has no signature, which would reject raw rows such as integers for a float column."""
-    with tempfile.TemporaryDirectory() as scratch:
-        model.save(file := Path(scratch, "model.json"))
-        # linreg itself is not listed: it is on no package index, where a stranger could claim it.
-        needs = [f"{name}=={version(name)}" for name in _NEEDS]
-        mlflow.pyfunc.save_model(
-            str(folder), loader_module=__name__, data_path=str(file), pip_requirements=needs
-        )
+    """It has no signature, which would reject raw rows such as integers for a float column.
+
+    `save_model` would spend half a second checking the installed packages.
+    """
+    (folder / MODEL_FILE).parent.mkdir(parents=True)
+    model.save(folder / MODEL_FILE)
+    # linreg itself is not listed: it is on no package index, where a stranger could claim it.
+    (folder / "requirements.txt").write_text(
+        "".join(f"{name}=={version(name)}\n" for name in _NEEDS)
+    )
+    description = mlflow.models.Model()
+    mlflow.pyfunc.add_to_model(description, loader_module=__name__, data=MODEL_FILE)
+    description.save(str(folder / "MLmodel"))

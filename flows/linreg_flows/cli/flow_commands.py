@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import importlib
 import os
 import threading
 import time
@@ -38,8 +39,7 @@ def train(options: dict[str, Any], as_json: bool) -> int:
             prefect_api.start_early()
             from linreg_flows import pipeline, training
 
-            if not settings.running.dask:
-                import linreg.report.pages  # noqa: F401  (while the server is still starting)
+            _load_while_the_server_starts()
         with (
             pipeline.witnessed() as seen,
             _watching_team_server(seen),
@@ -55,6 +55,16 @@ def train(options: dict[str, Any], as_json: bool) -> int:
         say(f"Blocked: {result['reason']}")
         return BLOCKED
     return 0
+
+
+def _load_while_the_server_starts() -> None:
+    modules = ["linreg.report.pages", "numba"]
+    if not os.environ.get("MLFLOW_TRACKING_URI"):
+        modules += [
+            f"mlflow.store.{part}.sqlalchemy_store" for part in ("tracking", "model_registry")
+        ]
+    for module in modules:
+        importlib.import_module(module)
 
 
 def _look_at(settings: Training) -> None:

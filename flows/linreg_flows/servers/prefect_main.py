@@ -1,7 +1,11 @@
 """The workspace's Prefect server. Its order is `api` for one run, or `full` for the rest."""
 
+import contextlib
 import os
+import threading
 from importlib.metadata import version
+
+import httpx
 
 from linreg_flows.servers import serving
 
@@ -38,7 +42,19 @@ def main() -> None:
                 unfinished.unlink()
         asyncio.run(provide_database_interface().create_db())
         migrated.touch()
-    serving.serve(create_app(ephemeral=not full), pipe, on_ready=lock.release)
+
+    def on_ready(url: str) -> None:
+        lock.release()
+        threading.Thread(target=_warm_up, args=[url], daemon=True).start()
+
+    serving.serve(create_app(ephemeral=not full), pipe, on_ready)
+
+
+def _warm_up(url: str) -> None:
+    """A route's first request is slow, and the parent is still busy with its imports."""
+    with contextlib.suppress(httpx.HTTPError), httpx.Client(trust_env=False) as client:
+        for kind in ("flows", "flow_runs", "task_runs", "artifacts"):
+            client.post(f"{url}/api/{kind}/filter", json={"limit": 1})
 
 
 if __name__ == "__main__":

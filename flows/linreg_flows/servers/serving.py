@@ -69,7 +69,7 @@ def own_pages_only(app: App, port: int) -> App:
     return guarded
 
 
-def serve(app: App, pipe: int, on_ready: Callable[[], None] = lambda: None) -> None:
+def serve(app: App, pipe: int, on_ready: Callable[[str], None] = lambda url: None) -> None:
     listener = socket.socket(fileno=int(sys.argv[1]))
     # Accepted sockets inherit this; without it, every small reply waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -78,7 +78,7 @@ def serve(app: App, pipe: int, on_ready: Callable[[], None] = lambda: None) -> N
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
             if self.started:
-                on_ready()
+                on_ready(f"http://127.0.0.1:{listener.getsockname()[1]}")
                 gc.freeze()
                 gc.enable()
                 os.write(pipe, b"ready\n")
