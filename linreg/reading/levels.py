@@ -37,16 +37,17 @@ def encode(cells: pa.Array, *, decimal_comma: bool = False) -> pa.DictionaryArra
     if len(names) > 2 * len(codes):  # a file's whole dictionary can come with each batch
         used = codes.dictionary_encode()
         names, codes = names.take(used.dictionary), used.indices
-    names = as_text(names)
+    stored, names = names, as_text(names)
     if decimal_comma:
         names = as_text(pc.replace_substring_regex(names, r"^(-?\d+),(\d+)$", r"\1.\2"))
     if codes.null_count:
         codes = pc.fill_null(codes, len(names))
         names = pa.concat_arrays([names, pa.array([MISSING])])
-    distinct = names.dictionary_encode()
-    if len(distinct.dictionary) < len(names):
-        codes = distinct.indices.take(codes)
-    return pa.DictionaryArray.from_arrays(codes, distinct.dictionary, safe=False)
+    if not names.equals(stored):  # two spellings may have become one
+        distinct = names.dictionary_encode()
+        names = distinct.dictionary
+        codes = distinct.indices.take(codes) if len(names) < len(distinct) else codes
+    return pa.DictionaryArray.from_arrays(codes, names, safe=False)
 
 
 def fold(levels: pa.Array) -> pa.Array:

@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from linreg.base.arrays import Floats
+from linreg.base.arrays import Floats, Indices
 from linreg.base.parallel import ordered_map
 from linreg.features.design import Design
 from linreg.features.rows import Rows
@@ -21,8 +21,8 @@ BUFFER_BYTES = 16 * 2**20
 
 
 class Shuffler(RowStream, Protocol):
-    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, np.ndarray]]:
-        """Buffers that together hold each row once, each with the order in which to take its rows.
+    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, Indices | None]]:
+        """Buffers that together hold each row once, with the order to take them in, if not theirs.
 
         Every buffer draws from all over the table, so that sorted files do no harm.
         """
@@ -51,7 +51,7 @@ def _from_records(records: Floats, design: Design) -> Rows:
     count, end = len(design.numbers), len(design.numbers) + len(design.levels)
     codes = records[:, count:end].T.astype(np.int32, order="C")
     weights = records[:, end + 1].copy() if records.shape[1] > end + 1 else None
-    return Rows(records[:, :count].copy(), codes, design.levels, records[:, end].copy(), weights)
+    return Rows(records[:, :count], codes, design.levels, records[:, end].copy(), weights)
 
 
 class _InMemory:
@@ -61,7 +61,7 @@ class _InMemory:
     def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
         return self._held.map(function)
 
-    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, np.ndarray]]:
+    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, Indices | None]]:
         rows = self._held.rows
         yield rows, random.permutation(len(rows))
 
@@ -89,7 +89,7 @@ class _OnDisk:
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._buffers = int(self._sizes.sum()) * self._width * 8 // BUFFER_BYTES + 1
 
-    def _read(self, starts: Sequence[int], counts: Sequence[int]) -> Rows:
+    def _read(self, starts: Sequence[int], counts: Sequence[int]) -> Floats:
         records, at = np.empty((sum(counts), self._width)), 0
         for start, count in zip(starts, counts, strict=True):
             if count:
@@ -97,16 +97,22 @@ class _OnDisk:
                     self._file.fileno(), [records[at : at + count].data], start * self._width * 8
                 )
                 at += count
-        return _from_records(records, self._design)
+        return records
 
     def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
         batches = zip(self._starts.tolist(), self._sizes.tolist(), strict=True)
-        return ordered_map(lambda batch: function(self._read([batch[0]], [batch[1]])), batches)
+        return ordered_map(
+            lambda batch: function(_from_records(self._read([batch[0]], [batch[1]]), self._design)),
+            batches,
+        )
 
-    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, np.ndarray]]:
+    def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, Indices | None]]:
         turns = random.integers(self._buffers, size=len(self._sizes))
         for buffer in range(self._buffers):
             part = (buffer + turns) % self._buffers
             first, last = (self._sizes * each // self._buffers for each in (part, part + 1))
-            rows = self._read((self._starts + first).tolist(), (last - first).tolist())
-            yield rows, random.permutation(len(rows))
+            records = self._read((self._starts + first).tolist(), (last - first).tolist())
+            yield (
+                _from_records(records.take(random.permutation(len(records)), 0), self._design),
+                None,
+            )

@@ -44,9 +44,9 @@ class Stochastic:
         caution = 1.0
         for epoch in range(self.tuning.max_epochs or int(np.clip(2e8 // count, 50, 5000))):
             before = max(progress.gap, 1e-300)
-            descent.clock = descent.least_clock + caution * min(
-                size / before, (count * size / before) ** 0.5
-            )
+            # Noise leaves a gap of size / t within an epoch, and (count · size)² / t⁴ at its end.
+            quiet = min(size / before, (count * size) ** 0.5 / before**0.25)
+            descent.clock = descent.least_clock + caution * quiet
             done, next_look = 0, descent.clock
             for rows in descent.epoch(random):
                 done += rows
@@ -88,9 +88,10 @@ class _Descent:
             return
         # The steps are sequential, but other cores can ready the next blocks meanwhile.
         pieces = (
-            (rows, order[start : start + self._block_rows])
+            (rows, slice(start, stop) if order is None else order[start:stop])
             for rows, order in self._shuffler.epoch(random)
-            for start in range(0, len(order), self._block_rows)
+            for start in range(0, len(rows), self._block_rows)
+            for stop in [start + self._block_rows]
         )
         for block in ordered_map(lambda piece: self._mapped(piece[0][piece[1]]), pieces):
             yield from self._steps(block, np.arange(len(block[0])))
