@@ -82,13 +82,13 @@ def test_four_runs_at_once_in_a_new_workspace(embedded_api):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-def test_a_kill_at_any_of_twenty_moments_harms_nothing(embedded_api):
+def test_a_kill_at_any_of_twenty_moments_harms_nothing(embedded_api, tmp_path_factory, monkeypatch):
     """Five kills fall while the stores are created, and the rest after a run has read its data."""
     table = houses(5000)
     for moment in range(20):
-        save(table[: 3000 + 100 * moment])
         if moment < 5:
-            subprocess.run(["rm", "-rf", "mlruns", ".linreg"], check=True)
+            monkeypatch.chdir(tmp_path_factory.mktemp("new"))
+        save(table[: 3000 + 100 * moment])
         entries = set(Path().glob(".linreg/cache/*/*"))
         with process(*TRAIN) as child:
             if moment < 5:

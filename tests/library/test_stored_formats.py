@@ -35,7 +35,7 @@ def test_a_stored_model_predicts_as_it_did(version):
 def test_a_stored_history_still_knows_its_rows(version):
     history = unpack((STORED / f"v{version}" / "ledger.msgpack").read_bytes(), ledger.Ledger)
     save(pd.read_csv("table.csv")[::-1], "again.csv")
-    [finding] = check(ingested("*.csv", features=FEATURES), history, None, None)
+    [finding] = check(ingested("*.csv", cache="cache", features=FEATURES), history, None, None)
     assert "duplicates" in finding.problem
 
 
