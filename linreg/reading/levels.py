@@ -23,6 +23,8 @@ def as_text(cells: pa.Array) -> pa.Array:
     elif pa.types.is_timestamp(kind):
         cells = pc.replace_substring_regex(cells.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "")
     text = pc.fill_null(pc.utf8_trim_whitespace(cells.cast(pa.string())), MISSING)
+    if not pc.all(pc.ascii_is_printable(text), min_count=0).as_py():
+        text = pc.utf8_trim(pc.utf8_normalize(text, "NFC"), "\0")  # é has two encodings
     if pc.any(pc.ends_with(text, "0")).as_py() and pc.any(pc.match_substring(text, ".")).as_py():
         text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
     truth = pc.is_in(text, pa.array(["True", "TRUE", "False", "FALSE"]))

@@ -355,3 +355,10 @@ def test_nothing_is_silently_left_unread(small_batches):
     assert "opens a quote" in fit(write('price,g,x\n1,"a,1\n2,b,2\n3,"a,4\n4,b,1\n5,a,3\n')).error
     save(TABLE, "parts/a.csv"), save(TABLE, "parts/b.txt")
     assert "'b.txt'" in fit("parts").json["notices"][0]
+
+
+def test_two_encodings_of_an_accent_are_one_level():
+    text = TEXT.replace("Lyon", "Li\u00e8ge")
+    assert coefficients(write(text.replace("\u00e8", "e\u0300", 9), "mixed.csv")) == coefficients(
+        write(text)
+    )

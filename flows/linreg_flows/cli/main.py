@@ -1,5 +1,6 @@
 """The `linreg` command: its subcommands' flags, and its exit statuses."""
 
+import io
 import sys
 import traceback
 from pathlib import Path
@@ -175,6 +176,8 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     process.stop_on_signals()
     process.quieten_libraries()
     process.leave(run(sys.argv[1:]))
