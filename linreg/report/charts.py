@@ -88,17 +88,15 @@ def _logarithmic(axes: Axes, which: str) -> None:
     low, high = (math.log10(each) for each in getattr(axes, f"get_{which}lim")())
     powers = range(math.ceil(low), math.floor(high) + 1)
     ticks = [10.0**power for power in powers[:: len(powers) // 5 + 1]]
-    if len(ticks) < 2:
-        ticks = [
-            m * 10.0**power
-            for power in range(math.floor(low), math.ceil(high))
-            for m in (1, 2, 3, 5)
-        ]
-    axis.set_major_locator(FixedLocator(ticks))
+    axis.set_major_locator(FixedLocator(ticks) if ticks[1:] else MaxNLocator(3))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(
         FuncFormatter(
-            lambda value, _: f"{value:.0e}".replace("e-0", "e-") if value < 1e-3 else _tick(value)
+            lambda value, _: (
+                f"{value:.1e}".replace(".0e", "e").replace("e-0", "e-")
+                if value < 1e-3
+                else _tick(value)
+            )
         )
     )
 
