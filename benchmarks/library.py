@@ -1,5 +1,7 @@
 """The estimator and the reader beside their peers, in one process."""
 
+import time
+
 import numpy as np
 import pyarrow.csv as pacsv
 import pyarrow.parquet as pq
@@ -10,7 +12,8 @@ from sklearn.model_selection import cross_val_score
 
 from harness import about, frame, note, numbers, race, show, span, write_parquet
 from linreg import LinearRegression
-from linreg.base.settings import Reading, Roles
+from linreg.base.settings import Holdout, Reading, Roles
+from linreg.base.storage import pack
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
 
@@ -157,3 +160,20 @@ def calls():
             f"{rows:,} rows: "
             + ", ".join(f"{name} {span(time)}" for name, time in race(entrants, 1)[0].items())
         )
+
+
+def summary_cost():
+    """What one Dask worker would do for one file, and what it would send back."""
+    path, rows = "table.parquet", about(2_000_000)
+    write_parquet(path, rows)
+
+    def summarise():
+        return ingest(Dataset.open([path], Reading()), Roles("y"), Holdout())
+
+    data, start = summarise(), time.process_time()
+    summarise()
+    cost = (time.process_time() - start) / rows
+    note(
+        f"{cost * 1e9:.0f} ns of CPU a row; "
+        f"{len(pack([data.train, data.test, data.traces])) / 1e6:.1f} MB a summary"
+    )

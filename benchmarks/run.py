@@ -34,7 +34,7 @@ def main() -> None:
         *(commands.train_small, commands.train_large, commands.predict, commands.start_up),
         *(nightly.incremental, nightly.backtest, commands.scale, commands.many_levels),
         *(nightly.checks, nightly.checks_growing, accuracy.nist, accuracy.real_tables),
-        *(library.calls, commands.every_command),
+        *(library.summary_cost, library.calls, commands.every_command),
     ]
     by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
     if unknown := set(sys.argv[1:]) - set(by_name):

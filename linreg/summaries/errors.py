@@ -36,7 +36,3 @@ def squared_errors(design: Design, coefficients: Floats, moments: Moments) -> Fl
 
 def squared_error(design: Design, coefficients: Floats, moments: Moments) -> float:
     return float(squared_errors(design, coefficients[:, None], moments)[0])
-
-
-def squared_error_of_constant(value: float, moments: Moments) -> float:
-    return moments.target_variance() + (float(moments.means()[-1]) - value) ** 2
