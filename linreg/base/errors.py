@@ -1,5 +1,6 @@
 """The errors that users are meant to read, and the wording they share."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -32,6 +33,14 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     shown = ", ".join(quoted(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None or math.isnan(value):
+        return "–"
+    if 10**digits <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:.{digits}g}"
 
 
 def counted(number: int, noun: str) -> str:

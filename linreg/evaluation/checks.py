@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base.arrays import Floats
-from linreg.base.errors import InputError, listed, quoted
+from linreg.base.errors import InputError, listed, number, quoted
 from linreg.base.parallel import ordered_map
 from linreg.evaluation.gate import Champion
 from linreg.evaluation.ledger import (
@@ -289,6 +289,6 @@ def _champion_error(batch: Batch, champion: Champion, ingested: Ingested) -> Ite
         else design.target
     )
     yield (
-        f"the champion's RMSE on its new rows is {rmse:.4g}, against {usual:.4g} usually; "
+        f"the champion's RMSE on its new rows is {number(rmse)}, against {number(usual)} usually; "
         f"look at column {quoted(blamed)}"
     )

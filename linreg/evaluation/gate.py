@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from linreg.base.arrays import Floats, Indices
-from linreg.base.errors import InputError, quoted
+from linreg.base.errors import InputError, number, quoted
 from linreg.base.settings import Holdout, Tuning
 from linreg.base.storage import digest
 from linreg.evaluation.coefficients import standardising_factors
@@ -52,7 +52,8 @@ class Comparison(NamedTuple):
     def __str__(self) -> str:
         periods = f" in {self.periods} periods" if self.periods else ""
         return (
-            f"{self.measure} {self.challenger:.4g} against the champion's {self.champion:.4g} "
+            f"{self.measure} {number(self.challenger)} against the "
+            f"champion's {number(self.champion)} "
             f"({self.change:+.1%}; 95% interval {self.low:+.1%} to {self.high:+.1%}) "
             f"on {self.rows:,} rows{periods} that neither trained on"
         )
@@ -151,7 +152,7 @@ def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
     return Decision(
         "promoted" if wins else "kept",
         f"{situation}, and it {'beats' if wins else 'does not beat'} predicting the mean: "
-        f"held-out {measure.upper()} {ours:.4g} against {mean:.4g}.",
+        f"held-out {measure.upper()} {number(ours)} against {number(mean)}.",
     )
 
 

@@ -3,15 +3,9 @@
 import math
 import re
 
+from linreg.base.errors import number
+
 _MARKDOWN = re.compile(r"[!#$&*<>@\[\\\]^_`{|}~=:]")
-
-
-def number(value: float | None, digits: int = 4) -> str:
-    if value is None or math.isnan(value):
-        return "–"
-    if 10**digits <= abs(value) < 1e12:
-        return f"{value:,.0f}"
-    return f"{value + 0.0:.{digits}g}"
 
 
 def gap(value: float) -> str:

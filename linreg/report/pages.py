@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import ndtri
 
+from linreg.base.errors import number
 from linreg.evaluation.backtest import Backtest
 from linreg.evaluation.checks import Finding
 from linreg.evaluation.coefficients import coefficient_table, strongest
@@ -306,7 +307,7 @@ def _worst_rows(
     rows = [
         [
             *(
-                formatting.number(value)
+                number(value)
                 for value in (actual, actual - found.residuals[at], found.residuals[at])
             ),
             *(_cell(test.batch.table[name][at]) for name in names),
@@ -321,4 +322,4 @@ def _cell(cell: pa.Scalar) -> str:
     if pa.types.is_timestamp(cell.type) and cell.is_valid:
         return dates.show(cell.value / dates.MICROSECONDS_PER_DAY)
     value = cell.as_py()
-    return formatting.number(value, 6) if isinstance(value, float | None) else str(value)[:60]
+    return number(value, 6) if isinstance(value, float | None) else str(value)[:60]

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from linreg.base.errors import number
 from linreg.evaluation.backtest import Backtest
 from linreg.evaluation.holdout import Errors, Evaluation
 from linreg.evaluation.run import Run
 from linreg.features.design import Design
 from linreg.features.schema import Schema
 from linreg.reading.columns import Column
-from linreg.report.formatting import gap, markdown, number, seconds
+from linreg.report.formatting import gap, markdown, seconds
 
 HEADLINES = {
     "promoted": "Promoted to champion",

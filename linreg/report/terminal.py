@@ -8,9 +8,10 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from linreg.base.errors import number
 from linreg.evaluation.coefficients import coefficient_table, strongest
 from linreg.fitting import Fit
-from linreg.report.formatting import number, p_value, printable
+from linreg.report.formatting import p_value, printable
 
 _MOST_ROWS = 200
 

@@ -22,7 +22,7 @@ from linreg.base.storage import write_atomically
 from linreg_tasks.deadline import within
 from linreg_tasks.workspace import Workspace
 
-_ANSWER_SECONDS = 8
+_ANSWER_SECONDS = 6
 _LOCATION_COLUMNS = {
     "experiments": ["artifact_location"],
     "runs": ["artifact_uri"],

@@ -4,10 +4,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from linreg.base.errors import InputError, quoted
+from linreg.base.errors import InputError, number, quoted
 from linreg.base.storage import write_atomically
 from linreg.model import Model
-from linreg.report.formatting import number
 from linreg_flows.cli.output import say, show, show_json
 from linreg_flows.options import checked_name
 from linreg_tasks.experiment import Experiment, show_time, summary_of
