@@ -59,9 +59,7 @@ class Ledger(Struct):
             )
             for at, name in enumerate(number_names(schema))
         }
-        counts = np.split(
-            moments.level_weights * moments.rows / moments.weight, moments.level_starts()[1:]
-        )
+        counts = moments.by_category(moments.level_weights * moments.rows / moments.weight)
         categories = {
             loose(term.name): LevelHistory(
                 names,

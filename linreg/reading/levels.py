@@ -1,14 +1,16 @@
 """Levels of a category: one spelling for each, whatever type the file gave it."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linreg.base.arrays import Codes
+from linreg.base.arrays import Codes, Indices
 
 MISSING = ""
+FEW = 100  # Python handles this many levels sooner than Arrow sets up a hash table
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -61,13 +63,26 @@ def fold(levels: pa.Array) -> pa.Array:
 
 def positions(levels: pa.Array, known: pa.Array) -> Codes:
     """Where each level stands among the known ones, or -1."""
-    found = pc.index_in(levels, known)
-    return np.array(pc.fill_null(found, -1) if found.null_count else found, np.int32)
+    if len(levels) + len(known) <= FEW:
+        places = {name: at for at, name in reversed(list(enumerate(known.to_pylist())))}
+        return np.array([places.get(name, -1) for name in levels.to_pylist()], np.int32)
+    return np.array(pc.fill_null(pc.index_in(levels, known), -1).to_numpy(), np.int32)
+
+
+def unite(parts: Sequence[pa.Array]) -> tuple[pa.Array, Indices]:
+    """The distinct levels in order of appearance, and where each of the parts' levels stands."""
+    if sum(map(len, parts)) > FEW:
+        united = pa.concat_arrays(parts).dictionary_encode()
+        return united.dictionary, united.indices.to_numpy().astype(np.intp)
+    places: dict[str, int] = {}
+    found = [places.setdefault(name, len(places)) for part in parts for name in part.to_pylist()]
+    names = parts[0] if len(places) == len(parts[0]) else pa.array(list(places), pa.string())
+    return names, np.array(found, np.intp)
 
 
 def sort_order(levels: pa.Array) -> Codes:
     """Numbers by value and other levels by text, with the missing level last."""
-    if len(levels) <= 256:  # the same few sets recur in every fold and period
+    if len(levels) <= FEW:  # the same few sets recur in every fold and period
         return _known_order(tuple(levels.to_pylist()))
     return _order(levels)
 

@@ -14,7 +14,7 @@ from linreg.reading.chunk import Chunk, PendingChunk, Request, clean_header, row
 
 def batch_rows(columns: int) -> int:
     """Rows per batch: enough to hide Python's overhead, few enough to keep memory flat."""
-    return min(65_536, max(2_048, 4_000_000 // max(columns, 1)))
+    return min(131_072, max(2_048, 4_000_000 // max(columns, 1)))
 
 
 @dataclass(frozen=True)

@@ -150,16 +150,19 @@ def _products(
         )
     ]
     table = np.zeros((width + groups + 2, width + 1))
-    np.add.at(table, (place[:, None], plain), sums[:, columns])
+    if len(place) == len(design.shares):
+        table[place[:, None], plain] = sums[:, columns]
+    else:  # similar levels share a row
+        np.add.at(table, (place[:, None], plain), sums[:, columns])
     weights = np.bincount(place, moments.level_weights, len(table))
     first, second = place[moments.pairs.first], place[moments.pairs.second]
     for row, column in ((first, second), (second, first)):
         kept = column < width
-        np.add.at(table, (row[kept], column[kept]), moments.pairs.weights[kept])
+        np.add.at(table.ravel(), (row * (width + 1) + column)[kept], moments.pairs.weights[kept])
     products = table[: width + 1]
     levels = np.flatnonzero(dense > design.bias)
     products[plain] = products[:, plain].T
-    products[np.ix_(plain, plain)] = gram[np.ix_(columns, columns)]
+    products[plain[:, None], plain] = gram[columns[:, None], columns]
     products[levels, levels] = weights[levels]
     if groups:
         cross, shares = table[width + 1 : -1], weights[width + 1 : -1]

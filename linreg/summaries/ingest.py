@@ -118,9 +118,7 @@ def _mostly_numeric(schema: Schema, summary: Summary) -> Iterator[str]:
     for index, term in enumerate(schema.categories):
         column = schema.column(term.columns[0])
         if parts and term.name == column.name and not column.reason:
-            weights = [
-                np.split(part.level_weights, part.level_starts()[1:])[index] for part in parts
-            ]
+            weights = [part.by_category(part.level_weights)[index] for part in parts]
             names = pa.concat_arrays([part.levels[index] for part in parts])
             numeric = numbers.looks_numeric(names).to_numpy(zero_copy_only=False)
             if np.average(numeric, weights=np.concatenate(weights)) > 0.5:

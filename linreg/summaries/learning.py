@@ -19,10 +19,10 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
         name = [*(term.name for term in schema.numbers), schema.target][faint[0]]
         raise InputError(f"column {quoted(name)} varies by less than 1e-140; rescale it")
     present = spread[:-1] >= 0
-    weights = np.split(moments.level_weights / moments.weight, moments.level_starts()[1:-1])
+    weights = moments.by_category(moments.level_weights / moments.weight)
     learned = [
         _levels(names, each, similar_levels == "merge")
-        for names, each in zip(moments.levels, weights, strict=False)
+        for names, each in zip(moments.levels, weights, strict=True)
     ]
     used = schema.feature_columns()
     return Design(
@@ -47,7 +47,7 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
 
 def _levels(names: pa.Array, shares: Floats, merge: bool) -> tuple[pa.Array, Floats]:
     order = sort_order(names)
-    names, shares = names.take(pa.array(order)), shares[order]
+    names, shares = names.take(order), shares[order]
     if merge and (groups := similar_groups(names)).max() + 1 < len(names):
         commonest_first = np.argsort(-shares, kind="stable")
         kept = np.sort(commonest_first[np.unique(groups[commonest_first], return_index=True)[1]])

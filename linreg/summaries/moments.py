@@ -1,7 +1,8 @@
 """Cross-products of the rows: all that least squares needs, in a form that merges."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from functools import cached_property
+from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from msgspec import Struct
 from linreg.base.arrays import Codes, Floats, Indices
 from linreg.base.kernels import kernel, kernel_helper
 from linreg.features.rows import Rows
+from linreg.reading.levels import unite
 
 _BLOCK_ROWS = 2048
 _NO_GAPS = np.zeros(0, np.intp)
@@ -46,7 +48,7 @@ class Pairs(Struct, array_like=True):
         return cls(*map(np.concatenate, columns))
 
 
-class Moments(Struct, array_like=True):
+class Moments(Struct, array_like=True, dict=True):
     """Weighted sums over the columns [numbers, indicators of `gaps`, one, target].
 
     Numbers and the target are taken less `shift`, which is near their mean so that nothing
@@ -72,23 +74,27 @@ class Moments(Struct, array_like=True):
     def level_weights(self) -> Floats:
         return self.level_sums[:, -2]
 
-    def level_starts(self) -> Indices:
-        return np.cumsum([0, *map(len, self.levels)])
+    def by_category(self, values: Floats) -> list[Floats]:
+        """A value for each level, cut into one array for each category."""
+        return [values[a:b] for a, b in pairwise(accumulate(map(len, self.levels), initial=0))]
 
     def missing_weights(self) -> Floats:
         missing = np.zeros(len(self.shift))
         missing[self.gaps] = self.gram[-2, len(self.shift) - 1 : -2]
         return missing
 
-    def _present_and_offset(self) -> tuple[Floats, Floats]:
-        totals = np.append(self.gram[-2, : len(self.shift) - 1], self.gram[-2, -1])
-        present = np.where(self.low <= self.high, self.weight - self.missing_weights(), 0)
-        return present, totals / np.maximum(present, 1e-300)
+    @cached_property
+    def _present_and_means(self) -> tuple[Floats, Floats]:
+        totals, has_values = self.gram[-2], self.low <= self.high
+        present = (self.weight - self.missing_weights()) * has_values
+        sums = np.concatenate([totals[: len(self.shift) - 1], totals[-1:]])
+        return present, _bounded(
+            self.shift + sums / np.maximum(present, 1e-300), self.low, self.high
+        )
 
     def means(self) -> Floats:
         """The mean of each number's present values, and of the target."""
-        means = np.clip(self.shift + self._present_and_offset()[1], self.low, self.high)
-        return np.where(self.low <= self.high, means, 0)
+        return self._present_and_means[1]
 
     def target_variance(self) -> float:
         mean = self.gram[-2, -1] / self.weight
@@ -96,6 +102,8 @@ class Moments(Struct, array_like=True):
 
     def about(self, shift: Floats, gaps: Indices) -> tuple[Floats, Floats]:
         """The Gram matrix and level sums about another shift, with indicators for `gaps`."""
+        if len(gaps) == len(self.gaps) and (shift == self.shift).all():
+            return self.gram, self.level_sums
         move = _Move(self, shift, gaps)
         return move(move(self.gram).T), move(self.level_sums)
 
@@ -131,13 +139,10 @@ class Moments(Struct, array_like=True):
             return parts[0]
         low = np.minimum.reduce([part.low for part in parts])
         high = np.maximum.reduce([part.high for part in parts])
-        present, offsets = np.array([part._present_and_offset() for part in parts]).transpose(
-            1, 0, 2
-        )
-        means = offsets + [part.shift for part in parts]
+        present, means = np.array([part._present_and_means for part in parts]).transpose(1, 0, 2)
         pooled = (present * means).sum(axis=0) / np.maximum(present.sum(axis=0), 1e-300)
-        shift = np.where(low <= high, np.clip(pooled, low, high), 0)
-        gaps = np.unique(np.concatenate([part.gaps for part in parts]))
+        shift = _bounded(pooled, low, high)
+        gaps = np.array(sorted({gap for part in parts for gap in part.gaps.tolist()}), np.intp)
         levels, places = _unite_levels(parts)
         size, count = len(shift) + len(gaps) + 1, sum(map(len, levels))
         gram, sums, pairs = np.zeros((size, size)), np.zeros((count, size)), []
@@ -161,7 +166,7 @@ class _Move:
     def __init__(self, source: Moments, shift: Floats, gaps: Indices) -> None:
         count = len(shift) - 1
         self.count, self.gaps, self.size = count, source.gaps, count + len(gaps) + 2
-        self.places = count + np.searchsorted(gaps, source.gaps)
+        self.places = count + gaps.searchsorted(source.gaps)
         change = source.shift - shift
         self.change = np.zeros(self.size)
         self.change[:count], self.change[-1] = change[:-1], change[-1]
@@ -177,6 +182,11 @@ class _Move:
         if len(self.gaps):  # a missing number stays at zero
             moved[:, self.gaps] -= sums[:, self.count : -2] * self.change[self.gaps]
         return moved
+
+
+def _bounded(means: Floats, low: Floats, high: Floats) -> Floats:
+    """Exact for a constant column, and zero for an empty one."""
+    return np.where(low <= high, np.minimum(np.maximum(means, low), high), 0)
 
 
 def _centre(probe: Rows) -> Floats:
@@ -206,13 +216,13 @@ def _unite_levels(parts: Sequence[Moments]) -> tuple[list[pa.Array], list[Indice
     levels, start = [], 0
     places: list[list[Indices]] = [[_NO_GAPS] for _ in parts]
     for names in zip(*(part.levels for part in parts), strict=True):
-        united = pa.concat_arrays(names).dictionary_encode()
-        numbered, at = united.indices.to_numpy().astype(np.intp) + start, 0
+        united, found = unite(names)
+        numbered, at = found + start, 0
         for place, own in zip(places, names, strict=True):
             place.append(numbered[at : at + len(own)])
             at += len(own)
-        levels.append(united.dictionary)
-        start += len(united.dictionary)
+        levels.append(united)
+        start += len(united)
     return levels, [np.concatenate(place) for place in places]
 
 
