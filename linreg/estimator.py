@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError
+from linreg.base.parallel import ordered_map
 from linreg.base.settings import Objective, Reading, Roles, Tuning
 from linreg.evaluation.coefficients import coefficient_table
 from linreg.features.design import Design
@@ -124,12 +125,12 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         check_is_fitted(self)
         design: Design = self.fit_.prepared.problem.design
-        return np.concatenate([design.apply(rows, self.fit_.weights) for rows in self._batches(X)])
+        return self._by_batch(partial(design.apply, coefficients=self.fit_.weights), X)
 
     def predict_interval(self, X: Any, level: float = 0.95, *, of_mean: bool = False) -> Floats:
         """Each row's lower and upper bound: for a new value or, with `of_mean`, for its mean."""
         model = self.model_
-        spread = np.concatenate([model.spread(rows, of_mean=of_mean) for rows in self._batches(X)])
+        spread = self._by_batch(partial(model.spread, of_mean=of_mean), X)
         margins = model.quantile(level, of_mean=of_mean) * spread
         return np.asarray(self.predict(X)[:, None] + np.outer(margins, [-1, 1]))
 
@@ -247,15 +248,15 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             else rows[np.flatnonzero(rows.weights)]
         )
 
-    def _batches(self, X: Any) -> list[Rows]:
+    def _by_batch(self, function: Callable[[Rows], Floats], X: Any) -> Floats:
         design: Design = self.fit_.prepared.problem.design
         if self._reads_tables:
-            return [
-                design.read(chunk())
-                for chunk in MemoryTable.of(X).chunks(design.request(Reading()))
-            ]
+            chunks = MemoryTable.of(X).chunks(design.request(Reading()))
+            return np.concatenate(
+                list(ordered_map(lambda each: function(design.read(each())), chunks))
+            )
         matrix = self._matrix(X, reset=False)
-        return [Rows.of_matrix(matrix, np.broadcast_to(np.nan, len(matrix)))]
+        return function(Rows.of_matrix(matrix, np.broadcast_to(np.nan, len(matrix))))
 
 
 def _is_table(X: Any) -> bool:

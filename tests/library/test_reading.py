@@ -331,7 +331,7 @@ def test_rarer_date_spellings(spelling, order, clean):
 @pytest.mark.parametrize("path", ["t.csv", "t.parquet"])
 def test_calendar_terms_use_local_time(path):
     times = pd.date_range("2024-01-01", periods=300, tz="Europe/Berlin")
-    save(pd.DataFrame({"t": times, "price": 10.0 * (times.weekday == 2)}), path)
+    save(pd.DataFrame({"t": times, "price": 10.0 * (times.day_of_week == 2)}), path)
     assert coefficients(path, "--features", "weekday(t)")["weekday(t)=3-wed"] == pytest.approx(10)
     model = trained(ingested(path, features=("weekday(t)",)), "sgd").model
     assert model.coefficients["weekday(t)=3-Wed"] == pytest.approx(10)
