@@ -18,7 +18,6 @@ from linreg.base.storage import replacing, to_json
 from linreg.model import Model
 from linreg.reading.chunk import PendingChunk, Request, Source, find_name
 from linreg.reading.columns import is_flat, is_text
-from linreg.reading.totals import without_totals
 
 
 def score_sources(
@@ -33,7 +32,7 @@ def score_sources(
     request = Request(tuple(model.design.required), options, empty_rows=True)
 
     def score(pending: PendingChunk) -> tuple[pa.Table, pa.Table, str]:
-        chunk = without_totals(pending(), options)
+        chunk = pending()
         added = model.score_chunk(chunk, interval)
         if taken := [name for name in added.column_names if name in chunk.header]:
             raise InputError(f"{chunk.origin} already has column {listed(taken)}; rename it first")

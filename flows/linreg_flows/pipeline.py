@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,6 +29,7 @@ from linreg_flows.options import Training
 from linreg_flows.runners import task_runner
 from linreg_flows.servers import prefect_api
 from linreg_tasks import steps
+from linreg_tasks.experiment import Experiment
 from linreg_tasks.pyfunc import MODEL_FILE
 from linreg_tasks.registry import Registry
 from linreg_tasks.store import open_store, team_uri
@@ -102,11 +103,15 @@ def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, A
     origin = steps.Origin.now(settings.name, workspace, settings.flattened(), _prefect_link())
     cache, similar = workspace.folder("cache"), settings.roles.similar_levels
     shared: dict[str, float] = {}
-    store = open_store(workspace) if team_uri() else None  # fail before the work, not after it
+    # A team's store should fail before the work; a new one should not be made for a bad file.
+    store = open_store(workspace) if team_uri() or workspace.database.exists() else None
+    with store.failing_clearly() if store else nullcontext():
+        volatile = Experiment(store, settings.name).volatile_columns() if store else []
     with task_runner(settings.running.dask) as (runner, executor):
+        locate = partial(Dataset.open, settings.data, settings.reading, cache, executor)
+        ingest = partial(steps.ingest, locate, settings.roles, settings.holdout)
         with _timed(shared, "reading and summarising"):
-            locate = partial(Dataset.open, settings.data, settings.reading, cache, executor)
-            ingested = steps.ingest(locate, settings.roles, settings.holdout)
+            ingested = ingest(volatile)
         registry = Registry(store or open_store(workspace), settings.name)
         checked = steps.check(_whole(ingested), registry, settings.running.accept, similar)
         if checked.findings:
@@ -116,6 +121,8 @@ def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, A
                 settings.name, run_id, ingested, reason, checked.findings, origin.folder
             )
             raise BlockedError(seen.result)
+        if checked.volatile:
+            ingested = ingest(volatile + checked.volatile)
         with _timed(shared, "features"):
             similar = similar or ("merge" if checked.merges_similar else None)
             prepared = steps.features(_whole(ingested), settings.objective, similar)

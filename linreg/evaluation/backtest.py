@@ -56,14 +56,12 @@ def read_periods(dataset: Dataset, roles: Roles, period: str | None) -> Periods:
     if roles.time is None:
         raise InputError("a backtest needs --time")
 
-    def summarise(schema: Schema) -> tuple[Summary, Floats, float | None]:
+    def summarise(schema: Schema) -> tuple[Summary, tuple[Floats, float | None]]:
         each = timelines(dataset, schema)
         edges, length = _edges(schema, Timeline.merge(each), period)
-        return merged_by_time(dataset, Plan(schema), each, edges.tolist()), edges, length
+        return merged_by_time(dataset, Plan(schema), each, edges.tolist()), (edges, length)
 
-    schema, (summary, edges, length) = with_schema(
-        dataset, roles, summarise, lambda found: found[0]
-    )
+    schema, (summary, (edges, length)) = with_schema(dataset, roles, summarise)
     moments = [piece.moments() for piece in summary.slices]
     starts = edges[np.searchsorted(edges, [piece.first for piece in summary.slices], "right") - 1]
     notices = notices_of(dataset, schema, roles, summary) + similar_levels(

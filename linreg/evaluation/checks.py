@@ -23,7 +23,6 @@ from linreg.evaluation.ledger import (
     number_names,
     with_target,
 )
-from linreg.features.hashing import row_hashes
 from linreg.features.schema import Batch
 from linreg.reading import levels as spelling
 from linreg.reading.chunk import PendingChunk, Source, loose
@@ -99,7 +98,7 @@ def _added_rows(source: Source, context: _Context) -> tuple[Sample | None, Count
 
     def look(pending: PendingChunk) -> tuple[Sample, Sample, Counter[str]]:
         batch = schema.read(pending(), columns)
-        hashes = row_hashes(batch.table, (each.name for each in columns), len(batch.rows))
+        hashes, keys = schema.hashes(batch)
         visible = np.flatnonzero(
             hashes < min(context.rows_before.horizon, context.rows_now.horizon)
         )
@@ -111,7 +110,6 @@ def _added_rows(source: Source, context: _Context) -> tuple[Sample | None, Count
             repeated=int((is_added & (now > 1)).sum()),
         )
         if schema.key:
-            keys = row_hashes(batch.table, schema.key, len(hashes))
             keys = keys[keys < min(context.keys_before.horizon, context.keys_now.horizon)]
             now = context.keys_now.count(keys)
             grown = now[now > context.keys_before.count(keys)]

@@ -15,7 +15,7 @@ from linreg.evaluation.coefficients import standardising_factors
 from linreg.evaluation.holdout import Evaluation
 from linreg.fitting import Fit
 from linreg.model import Model
-from linreg.reading.chunk import loose
+from linreg.reading.chunk import loose, matching
 from linreg.reading.columns import to_floats, typed
 from linreg.summaries.ingest import Ingested
 
@@ -92,7 +92,10 @@ def identity(fit: Fit, ingested: Ingested, holdout: Holdout, tuning: Tuning) -> 
     specification = digest(sorted(terms), roles, aim)[:16]
     how = (fit.solver, None if fit.solver == "analytic" else tuning, objective, len(fit.weights))
     sides = (ingested.train.checksum, ingested.test.checksum)
-    return Identity(specification, digest(specification, sides, how)[:16])
+    # The checksums pass over volatile columns, which matter if they are features.
+    unseen = fit.prepared.problem.design.required & set(schema.volatile)
+    files = sorted(ingested.digests.values()) if unseen else []
+    return Identity(specification, digest(specification, sides, how, files)[:16])
 
 
 def decide(
@@ -120,11 +123,11 @@ def decide(
         reason = f"The champion was rolled back to {name}, and stays until `linreg promote` is run"
     elif unable or (comparison is None and routine):
         return _against_baseline(
-            evaluation, unable or "Too few held-out rows are new to the champion"
+            evaluation, unable or "Too few held-out rows are known to be new to the champion"
         )
     elif comparison is None:
         reason = (
-            "The specification changed, and too few held-out rows are new "
+            "The specification changed, and too few held-out rows are known to be new "
             "to the champion to show a win"
         )
     elif routine:
@@ -160,8 +163,10 @@ def _compare(evaluation: Evaluation, champion: Model) -> Comparison | None:
     test, split = evaluation.test, champion.split
     chunk = test.batch.chunk
     theirs = test.rows.target - champion.design.apply(champion.design.read(chunk), champion.weights)
-    if split is None or any(chunk.find(column.name) is None for column in split.columns):
-        return None
+    names = [column.name for column in split.columns] if split else []
+    volatile = evaluation.selected.prepared.schema.volatile
+    if split is None or matching(names, volatile) or any(chunk.find(n) is None for n in names):
+        return None  # its training rows can no longer be told
     table = {column.name: typed(chunk, column, strict=False) for column in split.columns}
     unseen = np.flatnonzero(~split.trains(split.positions(table)))
     if len(unseen) < _LEAST_ROWS:

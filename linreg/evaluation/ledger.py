@@ -5,6 +5,7 @@ import pyarrow as pa
 from msgspec import Struct
 
 from linreg.base.arrays import Floats, Hashes
+from linreg.evaluation.volatility import hashed_cells
 from linreg.features.rows import Rows
 from linreg.features.schema import Schema
 from linreg.reading.chunk import loose
@@ -35,6 +36,7 @@ class Ledger(Struct):
     key_hashes: Hashes
     numbers: dict[str, NumberHistory]
     categories: dict[str, LevelHistory]
+    cells: dict[str, Hashes]  # of some rows, to know them again when a column changes
     merges_similar: bool = False  # a file with respelled levels was accepted
 
     def covers(self, schema: Schema) -> bool:
@@ -45,7 +47,7 @@ class Ledger(Struct):
     def of(cls, ingested: Ingested, *, merges_similar: bool) -> "Ledger":
         schema, traces, moments = ingested.schema, ingested.traces, ingested.everything
         assert traces is not None
-        samples = [side.sample for side in (ingested.train, ingested.test) if side and side.sample]
+        samples = [side.sample for side in ingested.sides if side.sample]
         rows = schema.read_typed(Sample.merge(samples).table).rows
         values = with_target(rows)
         missing, spreads = moments.missing_weights() / moments.weight, log_spread(values)
@@ -72,7 +74,8 @@ class Ledger(Struct):
         }
         files = {source.label: ingested.digests[source.label] for source in ingested.sources}
         hashes = np.sort(traces.row_hashes), np.sort(traces.key_hashes)
-        return cls(FORMAT, files, *hashes, numbers, categories, merges_similar)
+        cells = hashed_cells(ingested, most=max(100, 100_000 // len(schema.columns)))
+        return cls(FORMAT, files, *hashes, numbers, categories, cells, merges_similar)
 
 
 class Tally:

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from linreg.base.arrays import Floats
+from linreg.base.arrays import Floats, Hashes
 from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading
+from linreg.features.hashing import row_hashes
 from linreg.features.rows import Rows, build_rows, refuse_huge
 from linreg.features.terms import Term
 from linreg.reading.chunk import Chunk, Header, Request, find_name, row_locator
 from linreg.reading.columns import Column, request_for, to_floats, typed_table
-from linreg.reading.totals import without_totals
 
 Table = dict[str, pa.Array]
 
@@ -38,6 +38,7 @@ class Schema(Struct, frozen=True):
     options: Reading = Reading()
     # Set when every usable column is a feature: then no file may have a column beyond these.
     closed_by: tuple[str, ...] | None = None
+    volatile: tuple[str, ...] = ()  # columns that change in rows that are otherwise the same
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
@@ -45,13 +46,25 @@ class Schema(Struct, frozen=True):
     def feature_columns(self) -> set[str]:
         return {name for term in (*self.numbers, *self.categories) for name in term.columns}
 
+    def role_columns(self) -> set[str]:
+        return {name for name in (self.target, self.weight, self.time, *self.key) if name}
+
     def used(self) -> set[str]:
-        roles = (self.target, self.weight, self.time, *self.key)
-        return self.feature_columns() | {name for name in roles if name is not None}
+        return self.feature_columns() | self.role_columns()
 
     def identifying(self) -> tuple[Column, ...]:
         """The columns that tell rows apart. A saved row index changes when rows are re-sorted."""
-        return tuple(column for column in self.columns if column.kind not in ("ignored", "empty"))
+        return tuple(
+            column
+            for column in self.columns
+            if column.kind not in ("ignored", "empty") and column.name not in self.volatile
+        )
+
+    def hashes(self, batch: Batch) -> tuple[Hashes, Hashes]:
+        """Each row's identity, and that of its key, which without a key is the same."""
+        names = [column.name for column in self.identifying() if column.name in batch.table]
+        rows = row_hashes(batch.table, names, len(batch.rows))
+        return rows, row_hashes(batch.table, self.key, len(rows)) if self.key else rows
 
     def request(self, columns: Iterable[Column]) -> Request:
         return request_for(list(columns), [self.target], self.options)
@@ -64,7 +77,6 @@ class Schema(Struct, frozen=True):
     def read(self, chunk: Chunk, columns: Iterable[Column]) -> Batch:
         if chunk.first:
             self._refuse_extra_columns(chunk)
-        chunk = without_totals(chunk, self.options)
         table = typed_table(chunk, columns, self.used())
         rows = build_rows(self.numbers, self.categories, table, chunk)
         target = to_floats(table[self.target])

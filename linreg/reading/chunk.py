@@ -4,15 +4,13 @@ import difflib
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
 
-import numpy as np
 import pyarrow as pa
 
 from linreg.base import limits
-from linreg.base.arrays import Mask
 from linreg.base.errors import InputError, listed, quoted
 from linreg.base.settings import Reading
 
@@ -27,6 +25,7 @@ class Request:
     options: Reading = field(default_factory=Reading)
     wanted: frozenset[str] | None = None  # None reads every column
     numbers: frozenset[str] = frozenset()
+    digits: frozenset[str] = frozenset()  # numbers too, unless a cell is zero-padded
     levels: frozenset[str] = frozenset()
     head_only: bool = False
     empty_rows: bool = False  # whether a row of empty cells, between others, is a row
@@ -48,7 +47,6 @@ class Chunk:
     first: bool
     last: bool
     decimal: str | None = "point"  # None where the file does not say
-    hand_made: bool = False  # a format that people edit, so it may end in totals
     is_typed: bool = False  # read before, so that units and zones are already dealt with
 
     def where(self, row: int) -> str:
@@ -60,12 +58,6 @@ class Chunk:
             return None
         column = self.table.column(match)
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-    def keep(self, rows: Mask) -> "Chunk":
-        kept = np.flatnonzero(rows)
-        return replace(
-            self, table=self.table.take(kept), locate=lambda row: self.locate(int(kept[row]))
-        )
 
 
 # Parsing is deferred, so that it can run on another thread than the one that reads the bytes.

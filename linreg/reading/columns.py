@@ -24,7 +24,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     reason: str = ""  # why it is left out, or why digits are levels
     unit: str = ""
     date_order: str | None = None
-    maybe_code: bool = False  # digits of one width so far, so a leading zero may yet come
+    maybe_code: bool = False  # only digits so far, so a leading zero may yet come
     on_calendar: bool = False  # its month, weekday or hour is used
 
 
@@ -49,12 +49,13 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def request_for(columns: Sequence[Column], anchors: Iterable[str], options: Reading) -> Request:
-    plain = (each for each in columns if each.kind == "number" and not each.maybe_code)
+    plain = [each for each in columns if each.kind == "number" and not each.unit]
     return Request(
         tuple(anchors),
         options,
         wanted=frozenset(each.name for each in columns),
-        numbers=frozenset(each.name for each in plain if not each.unit),
+        numbers=frozenset(each.name for each in plain if not each.maybe_code),
+        digits=frozenset(each.name for each in plain if each.maybe_code),
         levels=frozenset(each.name for each in columns if each.kind == "category"),
     )
 
@@ -131,9 +132,15 @@ def _numbers(
         return cells if cells.type == pa.float64() else cells.cast(pa.float64(), safe=False), None
     text = cells.cast(pa.string())
     values, bad = numbers.parse(text, decimal, column.unit)
-    if bad is None and column.maybe_code and pc.any(pc.starts_with(text, "0")).as_py():
+    if bad is None and column.maybe_code and _may_be_padded(text):
         bad = pc.fill_null(pc.match_substring_regex(text, ZERO_PADDED), False)
     return values, bad
+
+
+def _may_be_padded(text: pa.Array) -> bool:
+    """Quicker than the pattern: such a cell sorts before 1, and is longer than a bare 0."""
+    early = pc.and_(pc.less(text, "1"), pc.greater(pc.binary_length(text), 1))
+    return bool(early.true_count)
 
 
 def _instants(cells: pa.Array, column: Column) -> tuple[pa.Array, pa.Array | None]:

@@ -3,25 +3,70 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
 from linreg.base.errors import InputError
-from linreg.reading import numbers
+from linreg.reading import numbers, totals
 from linreg.reading.blocks import BLOCK_BYTES, Block, count_lines, line_blocks
 from linreg.reading.chunk import Chunk, PendingChunk, Request, matching
 from linreg.reading.layout import Layout, decode, find_layout, is_blank, records
 
 _LEVELS = pa.dictionary(pa.int32(), pa.string())
+_SCREENED_BYTES = 2**17
 
 
 def read(open_stream: Callable[[], Any], label: str, request: Request) -> Iterator[PendingChunk]:
+    """The file's rows, less its totals. Only a file that may have some is searched for them."""
+    policy = request.options.totals
+
+    def whole_chunks(most: int | None = None) -> Iterator[PendingChunk]:
+        everything = replace(request, wanted=None, head_only=False)
+        return (parse for _, parse in islice(_blocks(open_stream, label, everything), most))
+
+    def search(most: int | None = None) -> list[totals.Place]:
+        return totals.find_totals(parse() for parse in whole_chunks(most))
+
+    def refusing_totals(text: bytes, parse: PendingChunk) -> Chunk:
+        chunk = parse()
+        if totals.ends_oddly(text, chunk):
+            found = search()
+        else:
+            found = search(1) if chunk.first and totals.has_label(text) else []
+        for number, row in found[:1]:
+            where = next(islice(whole_chunks(), number, None))().where(row)
+            raise InputError(
+                f"{where} looks like a totals row, not an observation; "
+                "leave such rows out with --totals drop, or use them with --totals keep"
+            )
+        return chunk
+
+    dropped = search() if policy == "drop" else []
+    for number, (text, parse) in enumerate(_blocks(open_stream, label, request)):
+        if rows := [row for at, row in dropped if at == number]:
+            yield partial(_without, rows, parse)
+        else:
+            yield parse if policy else partial(refusing_totals, text, parse)
+
+
+def _without(rows: list[int], parse: PendingChunk) -> Chunk:
+    chunk = parse()
+    kept = np.setdiff1d(np.arange(len(chunk.table)), rows)
+    return replace(
+        chunk, table=chunk.table.take(kept), locate=lambda row: chunk.locate(int(kept[row]))
+    )
+
+
+def _blocks(
+    open_stream: Callable[[], Any], label: str, request: Request
+) -> Iterator[tuple[bytes, PendingChunk]]:
     parser = None
     with open_stream() as stream:
         for block in line_blocks(stream, label, request.head_only, quoted_lines=True):
@@ -30,7 +75,7 @@ def read(open_stream: Callable[[], Any], label: str, request: Request) -> Iterat
                 parser = _Parser(open_stream, label, layout, request)
                 block = Block(block.data[layout.start :], block.offset + layout.start, block.last)
             assert parser is not None
-            yield partial(parser.parse, block, first)
+            yield block.data, partial(parser.parse, block, first)
 
 
 @dataclass(frozen=True)
@@ -50,7 +95,7 @@ class _Parser:
             return f"line {self._lines_before(block) + line}"
 
         header, decimal = self.layout.header, self.layout.decimal
-        return Chunk(table, header, self.label, locate, first, block.last, decimal, hand_made=True)
+        return Chunk(table, header, self.label, locate, first, block.last, decimal)
 
     def _parse_clean(self, data: bytes) -> pa.Table | None:
         has_quotes = b'"' in data
@@ -60,6 +105,8 @@ class _Parser:
         as_text = dict.fromkeys(header, pa.string())
         typed = as_text | dict.fromkeys(matching(header, self.request.levels), _LEVELS)
         typed |= dict.fromkeys(matching(header, self.request.numbers), pa.float64())
+        if self.request.digits and not _has_padded_digits(data, self.layout.separator):
+            typed |= dict.fromkeys(matching(header, self.request.digits), pa.float64())
         for types in (typed, as_text) if typed != as_text else (as_text,):
             try:
                 table = self._arrow(data, types, has_quotes)
@@ -161,3 +208,27 @@ class _Parser:
                 lines += count_lines(data) - (previous == b"\r" and data[:1] == b"\n")
                 remaining, previous = remaining - len(data), data[-1:]
         return lines
+
+
+def _has_padded_digits(data: bytes, separator: str) -> bool:
+    """Whether some field may be like 007, which parsing it as a number would hide."""
+
+    def is_edge(characters: np.ndarray) -> np.ndarray:
+        return np.asarray((characters <= ord('"')) | (characters == ord(separator)))
+
+    def is_digit(characters: np.ndarray) -> np.ndarray:
+        return np.asarray(characters - np.uint8(ord("0")) < 10)
+
+    for start in range(0, len(data), _SCREENED_BYTES):
+        # Pieces fit in the cache, and overlap by more than a field of digits that is a number.
+        piece = data[max(start - 1, 0) : start + _SCREENED_BYTES + 32]
+        text = np.frombuffer(b"".join((b"" if start else b"\n", piece, b"\n")), np.uint8)
+        ends = (
+            np.flatnonzero(is_edge(text[:-2]) & (text[1:-1] == ord("0")) & is_digit(text[2:])) + 3
+        )
+        ends = ends[ends < _SCREENED_BYTES + 4]
+        while len(ends):
+            if is_edge(text[ends]).any():
+                return True
+            ends = ends[is_digit(text[ends])] + 1
+    return False

@@ -1,8 +1,6 @@
 """One reader per file format, chosen by the file's ending."""
 
 import codecs
-import csv
-import io
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import PurePosixPath
@@ -11,16 +9,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from linreg.base.errors import InputError, listed, quoted
+from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading
-from linreg.reading import delimited, json_lines
+from linreg.reading import delimited, json_lines, sheets
 from linreg.reading.blocks import marking_last
 from linreg.reading.chunk import (
     Chunk,
     PendingChunk,
     Request,
     clean_header,
-    loose,
     matching,
     row_locator,
 )
@@ -138,32 +135,9 @@ def _json_lines(
 
 
 def _excel(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
-    """A sheet is read as the CSV that it would be saved as, so both share every rule."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    chosen = request.options.sheet
-    try:
-        with fs.open_input_file(path) as stream:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
-        if chosen is not None and chosen not in book.sheet_names:
-            raise InputError(
-                f"{label} has no sheet {quoted(chosen)}; it has {listed(book.sheet_names)}"
-            )
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
-    except CalamineError as error:
-        raise OSError(str(error)) from None
-    anchors = {loose(anchor) for anchor in request.anchors}
-    holding = [
-        name
-        for name, sheet in sheets.items()
-        if any(loose(str(cell)) in anchors for row in sheet.to_python(nrows=100) for cell in row)
-    ]
-    if chosen is None and len(holding) > 1:
-        raise InputError(f"{label}: sheets {listed(holding)} could each be meant; give --sheet")
-    rows = sheets[chosen or (holding or book.sheet_names)[0]].to_python(skip_empty_area=False)
-    text = io.StringIO()
-    csv.writer(text).writerows(map(json_lines.as_cell, row) for row in rows)
-    return delimited.read(partial(pa.BufferReader, text.getvalue().encode()), label, request)
+    with fs.open_input_file(path) as stream:
+        text = sheets.as_csv(stream.read(), label, request)
+    return delimited.read(partial(pa.BufferReader, text), label, request)
 
 
 _READERS: dict[str, Reader] = {

@@ -113,8 +113,7 @@ def _number(
         # A word beside a few cells is a slip; a currency sign is harmless on any number of them.
         if 2 * named > census.rows(text.is_valid()) or unit in "$€£¥":
             return replace(column, unit=unit)
-    widths = pc.min_max(pc.utf8_length(text)).as_py()
-    return replace(column, maybe_code=may_be_code and widths["min"] == widths["max"] >= 2)
+    return replace(column, maybe_code=may_be_code)
 
 
 def recount(column: Column, census: Census) -> Column:

@@ -1,5 +1,6 @@
 """Numbers as people write them: grouped digits, decimal commas, units and missing marks."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 
@@ -82,10 +83,10 @@ def parse(text: pa.Array, decimal: str | None, unit: str) -> tuple[pa.Array, pa.
     `decimal` is the file's mark. A column that can only be read with the other one is read so.
     """
     if decimal != "comma" and not unit:
-        try:
-            return text.cast(pa.float64()), None
-        except pa.ArrowInvalid:
-            pass
+        missing = pc.is_in(text, pa.array(COMMON_MISSING_MARKS))
+        present = pc.if_else(missing, None, text) if missing.true_count else text
+        with contextlib.suppress(pa.ArrowInvalid):
+            return present.cast(pa.float64()), None
     text = tidy(text)
     truth = pa.array(list(_TRUTH.values())).take(
         pc.index_in(pc.ascii_lower(text), pa.array(list(_TRUTH)))

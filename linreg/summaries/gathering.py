@@ -14,7 +14,6 @@ from linreg.features.schema import Schema
 from linreg.features.split import Split, Timeline
 from linreg.reading.chunk import PendingChunk, Source
 from linreg.reading.columns import to_floats, typed
-from linreg.reading.totals import without_totals
 from linreg.summaries.dataset import Dataset, Job
 from linreg.summaries.scan import Plan, scan
 from linreg.summaries.summary import Summary
@@ -85,7 +84,7 @@ def timelines(dataset: Dataset, schema: Schema) -> list[Timeline]:
 
 def read_timeline(source: Source, schema: Schema) -> Timeline:
     def count(pending: PendingChunk) -> Timeline:
-        chunk = without_totals(pending(), schema.options)
+        chunk = pending()
         times, target = (to_floats(typed(chunk, column)) for column in schema.columns)
         return Timeline.of(times[np.isfinite(times) & ~np.isnan(target)])
 

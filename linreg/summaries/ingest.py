@@ -39,20 +39,27 @@ class Ingested:
     digests: dict[str, str]
     files_read: int
 
+    @property
+    def sides(self) -> list[Slice]:
+        return [self.train, self.test] if self.test else [self.train]
+
     @cached_property
     def everything(self) -> Moments:
-        sides = [self.train, self.test] if self.test else [self.train]
-        return Moments.merge([fold for side in sides for fold in side.folds.values()])
+        return Moments.merge([fold for side in self.sides for fold in side.folds.values()])
 
     def fingerprint(self) -> str:
         """The same for the same rows, in any order, format or number of files."""
-        sides = [self.train, self.test] if self.test else [self.train]
-        checksum = sum(side.checksum for side in sides) % 2**64
-        return digest(sum(side.rows for side in sides), checksum)[:16]
+        checksum = sum(side.checksum for side in self.sides) % 2**64
+        return digest(sum(side.rows for side in self.sides), checksum)[:16]
 
 
 def ingest(
-    dataset: Dataset, roles: Roles, holdout: Holdout | None, *, folds: bool = False
+    dataset: Dataset,
+    roles: Roles,
+    holdout: Holdout | None,
+    *,
+    folds: bool = False,
+    volatile: Sequence[str] = (),
 ) -> Ingested:
     """With a holdout, everything that a tracked run needs; without, all rows as training rows."""
 
@@ -65,7 +72,7 @@ def ingest(
             return merged(dataset, dataset.jobs(scan, plan), plan.edges), split
         return _summarise_by_time(dataset, schema, holdout)
 
-    schema, (summary, split) = with_schema(dataset, roles, summarise, lambda found: found[0])
+    schema, (summary, split) = with_schema(dataset, roles, summarise, volatile)
     train = [s for s in summary.slices if split is None or split.trains(np.array(s.first))]
     test = [s for s in summary.slices if split is not None and s.first >= split.cutoff]
     _refuse_too_few(dataset.label, schema, train, test if split else None)
@@ -87,9 +94,9 @@ def ingest(
 def with_schema(
     dataset: Dataset,
     roles: Roles,
-    work: Callable[[Schema], T],
-    summary_of: Callable[[T], Summary],
-) -> tuple[Schema, T]:
+    work: Callable[[Schema], tuple[Summary, T]],
+    volatile: Sequence[str] = (),
+) -> tuple[Schema, tuple[Summary, T]]:
     """Runs `work`, and again whenever the rows prove the guess at a column's type wrong."""
     survey = Survey(dataset, roles)
     reconsidered: set[str] = set()
@@ -101,13 +108,13 @@ def with_schema(
 
     while True:
         try:
-            schema = survey.schema()
+            schema = survey.schema(volatile)
             result = work(schema)
         except UnexpectedValueError as error:
             if changes(error.column, error.value):
                 continue
             raise
-        doubtful = set(_mostly_numeric(schema, summary_of(result))) - survey.selection.categorical
+        doubtful = set(_mostly_numeric(schema, result[0])) - survey.selection.categorical
         if not [name for name in sorted(doubtful) if changes(name)]:
             return schema, result
 
@@ -147,6 +154,8 @@ def _column_notices(schema: Schema, roles: Roles) -> Iterator[str]:
     asked = " ".join(map(loose, roles.features))
     passed_over = {loose(name) for text in roles.exclude for name in (text, *text.split(","))}
     used = schema.used()
+    for name in schema.volatile:
+        yield f"Column {quoted(name)} changes between deliveries, so rows are known without it."
     for column in schema.columns:
         told, name = f"Column {quoted(column.name)} {column.reason}", loose(column.name)
         if not column.reason or name in passed_over:

@@ -11,7 +11,6 @@ from linreg.base import limits
 from linreg.base.arrays import Floats, Hashes, Indices, Mask
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint, ordered_map
-from linreg.features.hashing import row_hashes
 from linreg.features.rows import Rows
 from linreg.features.schema import Batch, Schema
 from linreg.features.split import FOLDS, Split, fold_of
@@ -112,8 +111,7 @@ class _Scanner:
         refuse_too_many_levels(schema, rows.levels)
         hashes = keys = np.zeros(0, np.uint64)
         if plan.folds or plan.tracked:
-            hashes = row_hashes(batch.table, (each.name for each in self.columns), len(rows))
-            keys = row_hashes(batch.table, schema.key, len(rows)) if schema.key else hashes
+            hashes, keys = schema.hashes(batch)
         positions = plan.split.positions(batch.table, keys) if plan.split else np.zeros(len(rows))
         counted = usable(rows)
         kept = counted & ~np.isnan(positions)

@@ -1,5 +1,6 @@
 """Settles the schema: from the head of the data where that is enough, else from whole columns."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
@@ -23,11 +24,11 @@ from linreg.reading.chunk import (
     Request,
     Source,
     find_name,
+    matching,
     no_such_column,
 )
-from linreg.reading.columns import Column, request_for, typed_table
+from linreg.reading.columns import ZERO_PADDED, Column, request_for, typed_table
 from linreg.reading.inference import IDENTIFIER, Census, infer, native_column, recount
-from linreg.reading.totals import without_totals
 from linreg.summaries.dataset import Dataset
 
 _HEAD_FILES = 4
@@ -72,7 +73,7 @@ class Survey:
                     recount(column, census) if known else self._infer(name, census)
                 )
 
-    def schema(self) -> Schema:
+    def schema(self, volatile: Sequence[str] = ()) -> Schema:
         columns = {name: self.selection.overrule(column) for name, column in self._columns.items()}
         options = self._dataset.options
 
@@ -82,17 +83,18 @@ class Survey:
             names = Census.merge(list(self._dataset.run(jobs, Census))).values
             return list(names.take(levels.sort_order(names)).to_pylist())
 
-        return self.selection.schema(columns, options, levels_of)
+        schema = self.selection.schema(columns, options, levels_of)
+        changing = set(matching(list(columns), volatile)) - schema.role_columns()
+        return replace(schema, volatile=tuple(sorted(changing)))
 
     def reconsider(self, name: str, surprise: str = "") -> bool:
         """Infers a column again from all its values. Says whether that changed anything."""
         before = self._columns[name]
         census = Census.merge([self._census([name])[name], Census.of(pa.array([surprise]))])
         after = self._columns[name] = self._infer(name, census)
-        overrule = self.selection.overrule
-        return overrule(replace(before, maybe_code=False)) != overrule(
-            replace(after, maybe_code=False)
-        )
+        if not re.match(ZERO_PADDED, surprise):  # no longer minding zeros would not mend it
+            before = replace(before, maybe_code=after.maybe_code)
+        return self.selection.overrule(before) != self.selection.overrule(after)
 
     def _heads(self) -> list[tuple[Head, str]]:
         dataset = self._dataset
@@ -137,7 +139,6 @@ class Survey:
 
 def read_head(source: Source, target: str, options: Reading) -> Head:
     chunk = next(source.chunks(Request((target,), options, head_only=True)))()
-    chunk = without_totals(chunk, options)
     columns: dict[str, tuple[Column | None, Census | None]] = {}
     for name, cells in zip(chunk.table.column_names, chunk.table[:_HEAD_ROWS].columns, strict=True):
         stored = native_column(name, cells)
@@ -177,8 +178,7 @@ def count_levels(
     source: Source, term: Term, columns: Sequence[Column], target: str, options: Reading
 ) -> Census:
     def count(pending: PendingChunk) -> Census:
-        chunk = without_totals(pending(), options)
-        return Census.of(level_values(term, typed_table(chunk, columns, term.columns)))
+        return Census.of(level_values(term, typed_table(pending(), columns, term.columns)))
 
     chunks = source.chunks(request_for(columns, [target], options))
     return Census.merge(list(ordered_map(count, chunks)))

@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ OWNER = "linreg.owner"
 COEFFICIENTS = "linreg.coefficients"
 _LEDGER_RUN = "linreg.ledger"
 _LEDGER_FILE = "checks/ledger.msgpack"
+_VOLATILE = "linreg.volatile"
 _ACCEPTED = "linreg.accepted."
 
 
@@ -85,7 +86,14 @@ class Experiment:
             f"The data history in run {run_id} is lost, so new rows were not checked against it."
         ]
 
-    def keep_ledger(self, run_id: str, ledger: Ledger) -> None:
+    def volatile_columns(self) -> list[str]:
+        """Kept beside the ledger, since reading the data depends on them."""
+        found = self._entity()
+        return list(json.loads(found.tags.get(_VOLATILE, "[]"))) if found else []
+
+    def keep_ledger(self, run_id: str, ledger: Ledger, volatile: Sequence[str]) -> None:
+        if volatile:
+            self._client.set_experiment_tag(self.id, _VOLATILE, json.dumps(volatile))
         with tempfile.TemporaryDirectory() as scratch:
             (file := Path(scratch, Path(_LEDGER_FILE).name)).write_bytes(pack(ledger))
             self._client.log_artifact(run_id, str(file), str(Path(_LEDGER_FILE).parent))

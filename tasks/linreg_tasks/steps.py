@@ -20,6 +20,7 @@ from linreg.base.settings import Holdout, Objective, Roles
 from linreg.evaluation import checks, gate, holdout
 from linreg.evaluation.ledger import Ledger
 from linreg.evaluation.run import Run
+from linreg.evaluation.volatility import newly_volatile
 from linreg.fitting import Fit, Prepared
 from linreg.report import story
 from linreg.solvers.problem import UnsupportedError
@@ -61,9 +62,11 @@ def _say(message: str) -> None:
 
 
 @task(name="ingest", task_run_name="ingest", **_READING)
-def ingest(locate: Callable[[], Dataset], roles: Roles, split: Holdout) -> Ingested:
+def ingest(
+    locate: Callable[[], Dataset], roles: Roles, split: Holdout, volatile: Sequence[str]
+) -> Ingested:
     checkpoint("Reading the data")
-    ingested = ingestion.ingest(locate(), roles, split)
+    ingested = ingestion.ingest(locate(), roles, split, volatile=volatile)
     _say(f"Read {ingested.files_read} of {len(ingested.sources)} files; the others were cached.")
     return ingested
 
@@ -79,6 +82,7 @@ class Checked:
     notices: list[str]
     merges_similar: bool
     is_new: bool  # whether the files differ from the last accepted run's
+    volatile: list[str]  # columns that have now turned out to change between deliveries
 
 
 @task(name="check", task_run_name="check new data", **_READING)
@@ -103,11 +107,13 @@ def check(
     with experiment.store.failing_clearly():
         accepted = experiment.accepted({each.file: files[each.file] for each in findings})
     waived = [finding for finding in findings if finding.file in accepted]
+    is_new = not (ledger and ledger.files == files and ledger.covers(ingested.schema))
     return Checked(
         [finding for finding in findings if finding.file not in accepted],
         notices + [f"Accepted despite a data check: {finding}." for finding in waived],
         merging or any(finding.is_respelling for finding in waived),
-        is_new=not (ledger and ledger.files == files and ledger.covers(ingested.schema)),
+        is_new,
+        newly_volatile(ledger.cells, ingested) if ledger and is_new else [],
     )
 
 
@@ -232,9 +238,8 @@ def track(
                 parent.run_id, f"{parent.artifact_uri}/model", decision, facts
             )
         if checked.is_new:
-            experiment.keep_ledger(
-                parent.run_id, Ledger.of(run.ingested, merges_similar=checked.merges_similar)
-            )
+            ledger = Ledger.of(run.ingested, merges_similar=checked.merges_similar)
+            experiment.keep_ledger(parent.run_id, ledger, run.ingested.schema.volatile)
         tracking.log_decision(experiment, parent.run_id, decision.outcome, decision.reason, version)
         champion = registry.champion_version()
     shutil.rmtree(folder / "model")  # MLflow has it now

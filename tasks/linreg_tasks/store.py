@@ -71,7 +71,7 @@ def is_missing(error: MlflowException) -> bool:
 def open_store(workspace: Workspace, *, create: bool = True) -> Store:
     uri = team_uri()
     if uri is None or uri.removeprefix("sqlite:///") in (
-        str(workspace.mlruns / "mlflow.db"),
+        str(workspace.database),
         "mlruns/mlflow.db",
     ):
         uri = embedded_uri(workspace, create=create)
@@ -99,7 +99,7 @@ def _trouble(uri: str, error: Exception) -> str:
 
 
 def embedded_uri(workspace: Workspace, *, create: bool) -> str:
-    database, note = workspace.mlruns / "mlflow.db", workspace.mlruns / "workspace.json"
+    database, note = workspace.database, workspace.mlruns / "workspace.json"
     if not create and not database.exists():
         raise InputError(
             f"nothing has been trained in {workspace.root}, and MLFLOW_TRACKING_URI is not set"

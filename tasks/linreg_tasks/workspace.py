@@ -21,6 +21,10 @@ class Workspace:
     def mlruns(self) -> Path:
         return self.root / "mlruns"
 
+    @property
+    def database(self) -> Path:
+        return self.mlruns / "mlflow.db"
+
     def folder(self, *parts: str) -> Path:
         """A folder under `.linreg/`, made on first use."""
         path = self.root.joinpath(".linreg", *parts)

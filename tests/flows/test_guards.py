@@ -123,3 +123,21 @@ def test_a_registration_cut_short_is_finished_once(call, monkeypatch):
     assert quick().json["version"] == 1
     history = linreg("history", "price", "--json").json
     assert (history["champion"], len(history["versions"]), len(history["events"])) == (1, 1, 1)
+
+
+def test_an_export_time_does_not_deal_the_split_anew():
+    table = houses(1500)
+
+    def night(number, rows):
+        age = (pd.Timestamp(2025, 1, number) - pd.to_datetime(table.date)).dt.days
+        save(table.assign(exported=f"2025-01-0{number} 02:00", age=age)[:rows])
+        return quick("table.csv", "--features", "area,rooms,city").json
+
+    night(1, 1000)
+    noticed = night(2, 1200)
+    assert "that neither trained on" not in noticed["reason"]
+    assert sum("changes between deliveries" in each for each in noticed["notices"]) == 2
+    assert night(3, 1200)["decision"] == "unchanged"
+    grown = night(4, 1500)
+    assert grown["rows"] == quick(save(table, "plain.csv"), "--name", "plain").json["rows"]
+    assert f"on {grown['rows']['test']} rows that neither trained on" in grown["reason"]

@@ -7,7 +7,8 @@ import pytest
 from linreg.evaluation.checks import check
 from linreg.evaluation.gate import Champion
 from linreg.evaluation.ledger import Ledger
-from support import FLIGHTS, ingested, save, trained
+from linreg.evaluation.volatility import newly_volatile
+from support import FLIGHTS, houses, ingested, save, trained
 
 FEATURES = ("dep_delay", "distance", "hour", "carrier", "origin")
 SAMPLE = pd.read_csv(FLIGHTS).sort_values(["month", "day"], kind="stable")
@@ -82,3 +83,18 @@ def test_a_large_table_is_checked_through_its_smallest_hashes(monkeypatch):
     assert check(delivered(WEEKS[:21], "growing"), *memory, None) == []
     for name in ("seconds", "delivered twice"):
         assert check(delivered([*WEEKS[:20], FAULTS[name][0](WEEKS[20])], "growing"), *memory, None)
+
+
+@pytest.mark.parametrize("rows", [60, 3000, 100_000])
+def test_only_columns_that_change_in_known_rows_are_volatile(rows):
+    def volatile(before, after):
+        known = Ledger.of(ingested(save(before), cache="cache"), merges_similar=False)
+        return newly_volatile(known.cells, ingested(save(after), cache="cache"))
+
+    table = houses(rows)
+    assert volatile(table.assign(batch=1), table.assign(batch=2)) == ["batch"]
+    assert volatile(table, table.assign(rooms=table.rooms + 1)) == ["rooms"]
+    assert volatile(table[: rows // 2], table[rows // 4 :]) == []
+    assert volatile(table, houses(rows, 1, "2025-01-01")) == []
+    coarse = [houses(rows, year, f"{year}-01-01").round(-4) for year in (2024, 2025)]
+    assert volatile(*(each.drop(columns=["area", "rooms"]) for each in coarse)) == []

@@ -191,6 +191,8 @@ def test_column_roles():
         ([""], ["1", "2"], "x"),
         ([""], ["a", "b"], "x=b"),
         (["90210", "30555"], ["04210"], "x=30555"),
+        (["902", "30555"], ["04210", "902"], "x=30555"),
+        (["1", "2", "30"], ["007", "2.5"], "x"),
         (["1", "2"], ["a", "b"], "x=b"),
         (["01/01/2024", "02/01/2024"], ["25/01/2024"], "x"),
     ],
@@ -296,19 +298,35 @@ def test_numbers_that_could_be_off_by_a_factor_are_refused():
     )
 
 
-def test_totals_are_found_wherever_they_stand(clean):
+@pytest.mark.parametrize("size", ["one block", "many blocks"])
+@pytest.mark.parametrize("options", [(), ("--features", "area,rooms")])
+def test_totals_are_found_wherever_they_stand(size, options, request):
+    if size == "many blocks":
+        request.getfixturevalue("small_batches")
+    table = houses(3000)
+    graded = table.replace({"Graz": "Total Wine", "Lyon": "Average"})
+
     def total(label, part):
         return pd.DataFrame([{"city": label, "area": part.area.mean(), "price": part.price.sum()}])
 
-    a, b = TABLE[:100], TABLE[100:]
-    for parts in (
-        [total("Total", TABLE), TABLE],
-        [a, total("Total", a), b, total("Total", b)],
-        [TABLE, total("Total 2024", TABLE)],
+    a, b = table[:1400], table[1400:]
+    tens = [table[at : at + 10] for at in range(0, 3000, 10)]
+    for rows, parts in (
+        (table, [total("Total", table), table]),
+        (table, [a, total("Total", a), b, total("Total", b)]),
+        (table, [a, total("Lyon Summe", a), b, total("Graz Summe", b), total("", table)]),
+        (table, [part for ten in tens for part in (ten, total("Subtotal", ten))]),
+        (table, [table, total("Total 2024", table)]),
+        (table, [table, total("", table)]),
+        (table, [table, total("", table).drop(columns="area")]),
+        (table, [table, total("Average", table).assign(price=table.price.mean())]),
+        (graded, [graded, total("Sum", table)]),
     ):
-        assert "--totals" in fit(save(pd.concat(parts)[TABLE.columns])).error
-        assert coefficients("table.csv", "--totals", "drop") == clean
-    assert fit(save(TABLE.replace({"Graz": "Total Wine", "Lyon": "Average"}))).json["rows"] == 300
+        clean = coefficients(save(rows, "clean.csv"), *options)
+        assert "--totals" in fit(save(pd.concat(parts)[table.columns]), *options).error
+        dropped = coefficients("table.csv", "--totals", "drop", *options)
+        assert dropped == pytest.approx(clean, rel=1e-9)
+    assert fit(save(graded), *options).json["rows"] == 3000
 
 
 @pytest.mark.parametrize(
@@ -362,3 +380,19 @@ def test_two_encodings_of_an_accent_are_one_level():
     assert coefficients(write(text.replace("\u00e8", "e\u0300", 9), "mixed.csv")) == coefficients(
         write(text)
     )
+
+
+def test_a_cell_merged_over_rows_counts_for_each():
+    table = TABLE.sort_values("city")
+    table.set_index(["city", "date"]).to_excel("merged.xlsx")
+    assert pd.read_excel("merged.xlsx", engine="openpyxl").city.count() == 3
+    assert coefficients("merged.xlsx") == pytest.approx(coefficients(save(table)), rel=1e-9)
+
+
+@pytest.mark.parametrize("place", [0, 2500, 4999])
+def test_one_zero_padded_code_anywhere_makes_levels(place, monkeypatch):
+    monkeypatch.setattr("linreg.reading.delimited._SCREENED_BYTES", 50)
+    table = houses(5000).astype({"rooms": str})
+    table.loc[place, "rooms"] = "007"
+    for columns in (["rooms", "price"], ["price", "rooms"]):
+        assert "rooms=007" in coefficients(save(table[columns]))
