@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Literal, Self
 
 import msgspec
@@ -16,23 +16,18 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError
-from linreg.base.parallel import ordered_map
 from linreg.base.settings import Objective, Reading, Roles, Tuning
 from linreg.evaluation.coefficients import coefficient_table
 from linreg.features.design import Design
-from linreg.features.hashing import row_hashes
 from linreg.features.rows import Rows
-from linreg.features.schema import Schema
-from linreg.features.split import fold_of
-from linreg.features.terms import Factor, Term
 from linreg.fitting import SOLVERS, Fit, Prepared, prepare, prepare_moments, run_only_solver
 from linreg.model import Model
 from linreg.reading.columns import Column
 from linreg.reading.memory import MemoryTable
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
-from linreg.summaries.moments import Moments
-from linreg.summaries.scan import Plan, by_label, scan
+from linreg.summaries.matrices import matrix_schema, summarise_matrix
+from linreg.summaries.scan import Plan, scan
 from linreg.summaries.stream import HeldRows, RowStream
 from linreg.summaries.summary import Slice
 
@@ -115,11 +110,12 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 ),
                 weight=None if sample_weight is None else _WEIGHT,
             )
-            added = scan(MemoryTable(table), Plan(schema, folds=_searches(objective))).slices
+            added = scan(MemoryTable(table), Plan(schema, folds=objective.is_searched)).slices
         else:
-            added = [_summarised(self._rows(X, y, sample_weight, reset=False), objective)]
+            rows = self._rows(X, y, sample_weight, reset=False)
+            added = [summarise_matrix(rows, folds=objective.is_searched)]
         self._seen = Slice.merge([self._seen, *added])
-        prepared = prepare_moments(schema, _folds(self._seen), objective, None, "keep")
+        prepared = prepare_moments(schema, self._seen.each_fold(), objective, None, "keep")
         return self._adopt(run_only_solver("analytic", prepared, Tuning()))
 
     def predict(self, X: Any) -> Floats:
@@ -180,10 +176,10 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             if self.features or self.categorical:
                 raise InputError("features and categorical need named columns: pass a data frame")
             rows = self._rows(X, y, sample_weight, reset=True)
-            self._seen = _summarised(rows, objective)
+            self._seen = summarise_matrix(rows, folds=objective.is_searched)
             names = tuple(getattr(self, "feature_names_in_", ())) or self.n_features_in_
-            schema = _numeric_schema(names, bool(self.fit_intercept))
-            return prepare_moments(schema, _folds(self._seen), objective, partial(_held, rows))
+            schema = matrix_schema(names, _TARGET, bool(self.fit_intercept))
+            return prepare_moments(schema, self._seen.each_fold(), objective, partial(_held, rows))
         table = MemoryTable.of(X).table
         self.n_features_in_, self.feature_names_in_ = (
             table.num_columns,
@@ -201,7 +197,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             intercept=bool(self.fit_intercept),
         )
         dataset = Dataset([MemoryTable(_with_roles(table, y, sample_weight))], Reading())
-        ingested = ingest(dataset, roles, None, folds=_searches(objective))
+        ingested = ingest(dataset, roles, None, folds=objective.is_searched)
         self._seen = ingested.train
         return prepare(ingested, objective, "keep")
 
@@ -251,10 +247,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _by_batch(self, function: Callable[[Rows], Floats], X: Any) -> Floats:
         design: Design = self.fit_.prepared.problem.design
         if self._reads_tables:
-            chunks = MemoryTable.of(X).chunks(design.request(Reading()))
-            return np.concatenate(
-                list(ordered_map(lambda each: function(design.read(each())), chunks))
-            )
+            return np.concatenate(design.map(function, X))
         matrix = self._matrix(X, reset=False)
         return function(Rows.of_matrix(matrix, np.broadcast_to(np.nan, len(matrix))))
 
@@ -307,46 +300,8 @@ def _with_roles(table: pa.Table, y: Any, sample_weight: Any) -> pa.Table:
     return table if weights is None else table.append_column(_WEIGHT, [weights])
 
 
-def _searches(objective: Objective) -> bool:
-    return "auto" in (objective.l1, objective.l2)
-
-
-def _summarised(rows: Rows, objective: Objective) -> Slice:
-    def of_batch(batch: Rows) -> Slice:
-        with np.errstate(invalid="ignore", over="ignore"):
-            if not _searches(objective):
-                return Slice(0, 0, {0: Moments.of(batch)})
-            # A few columns tell rows apart well enough to deal them into folds.
-            some = {
-                str(at): pa.array(each)
-                for at, each in enumerate([batch.target, *batch.numbers.T[:3]])
-            }
-            dealt = by_label(fold_of(row_hashes(some, some, len(batch))))
-            return Slice(0, 0, {fold: Moments.of(batch, chosen) for fold, chosen in dealt})
-
-    parts: list[Slice] = []
-    for part in HeldRows(rows).map(of_batch):
-        if any(max(m.high.max(), -m.low.min()) > limits.LARGEST_VALUE for m in part.folds.values()):
-            raise InputError("Input X contains infinity or a value too large")
-        parts = [Slice.merge([*parts, part])] if len(parts) >= 32 else [*parts, part]
-    return Slice.merge(parts)
-
-
-def _folds(seen: Slice) -> list[Moments]:
-    return [seen.folds[fold] for fold in sorted(seen.folds)]
-
-
 def _held(rows: Rows, design: Design) -> tuple[RowStream, Callable[[], Rows]]:
     return HeldRows(replace(rows, levels=design.levels)), lambda: rows[:: len(rows) // 10_000 + 1]
-
-
-@lru_cache(maxsize=8)
-def _numeric_schema(names: tuple[str, ...] | int, intercept: bool) -> Schema:
-    names = tuple(f"x{at}" for at in range(names)) if isinstance(names, int) else names
-    columns = tuple(Column(name, "number") for name in names)
-    return Schema(
-        columns, _TARGET, tuple(Term(name, (Factor(name),)) for name in names), intercept=intercept
-    )
 
 
 def _slopes(design: Design) -> np.ndarray:

@@ -26,9 +26,10 @@ from linreg.solvers.stochastic import Stochastic
 from linreg.solvers.student import StudentLikelihood
 from linreg.solvers.uncertainty import uncertainty_of
 from linreg.summaries.dataset import Dataset
-from linreg.summaries.ingest import Ingested, ingest, similar_levels
+from linreg.summaries.ingest import Ingested, ingest
 from linreg.summaries.learning import learn_design
 from linreg.summaries.moments import Moments
+from linreg.summaries.notices import similar_levels
 from linreg.summaries.stream import HeldRows, RowStream, SourceRows
 from linreg.summaries.summary import Sample
 
@@ -76,6 +77,10 @@ class Fit:
     @property
     def status(self) -> Status:
         return self.solution.status
+
+    @property
+    def is_robust(self) -> bool:
+        return "nu" in self.solution.details
 
     @property
     def last(self) -> Step:
@@ -141,13 +146,14 @@ def prepare(ingested: Ingested, objective: Objective, similar: str | None) -> Pr
         if train.sample is None:
             stream = SourceRows(ingested.sources, schema, design, ingested.split)
             return stream, partial(_first_batch, stream)
-        probe = partial(sampled_rows, schema, design, train.sample)
+        probe = partial(_sampled_rows, schema, design, train.sample)
         if len(train.sample.hashes) == train.rows:
             return HeldRows(probe()), probe
         return SourceRows(ingested.sources, schema, design, ingested.split), probe
 
-    folds = [train.folds[fold] for fold in sorted(train.folds)]
-    return prepare_moments(schema, folds, objective, rows_for, similar, ingested.split, remarks)
+    return prepare_moments(
+        schema, train.each_fold(), objective, rows_for, similar, ingested.split, remarks
+    )
 
 
 def prepare_moments(
@@ -170,9 +176,8 @@ def prepare_moments(
     return Prepared(schema, problem, objective, learn, path, split, remarks)
 
 
-def sampled_rows(schema: Schema, design: Design, sample: Sample) -> Rows:
-    """In the order of their hashes, so that the order of the files changes nothing."""
-    return design.align(schema.read_typed(sample.table.take(sample.hashes.argsort())).rows)
+def _sampled_rows(schema: Schema, design: Design, sample: Sample) -> Rows:
+    return design.align(schema.read_typed(sample.ordered()).rows)
 
 
 def _first_batch(stream: RowStream) -> Rows:
@@ -203,5 +208,5 @@ def fit_table(
     dataset: Dataset, roles: Roles, solver: str, objective: Objective, tuning: Tuning
 ) -> Fit:
     """One solver on all rows."""
-    ingested = ingest(dataset, roles, None, folds="auto" in (objective.l1, objective.l2))
+    ingested = ingest(dataset, roles, None, folds=objective.is_searched)
     return run_only_solver(solver, prepare(ingested, objective, roles.similar_levels), tuning)

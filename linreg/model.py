@@ -1,6 +1,7 @@
 """A trained model: it predicts from raw rows and round-trips through versioned JSON."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,11 @@ from msgspec import Struct
 
 from linreg.base.arrays import Floats, Mask
 from linreg.base.errors import InputError
-from linreg.base.parallel import ordered_map
-from linreg.base.settings import Reading
 from linreg.base.storage import from_json, to_json, write_atomically
 from linreg.features.design import Design
 from linreg.features.row_map import RowMap, blocks
 from linreg.features.rows import Rows
 from linreg.features.split import Split
-from linreg.reading.chunk import Chunk
-from linreg.reading.memory import MemoryTable
 
 FORMAT = 1
 
@@ -62,20 +59,17 @@ class Model(Struct):
 
     def predict(self, data: Any) -> Floats:
         """Predictions for a data frame or Arrow table. Columns are matched by name."""
-        return np.asarray(self.score(data, flags=False)["prediction"].to_numpy()).copy()
+        apply = partial(self.design.apply, coefficients=self.weights)
+        return np.concatenate(self.design.map(apply, data))
 
-    def score(self, data: Any, interval: float | None = None, *, flags: bool = True) -> pa.Table:
+    def score(self, data: Any, interval: float | None = None) -> pa.Table:
         """Each row's `prediction` and `flags`, with `lower` and `upper` if asked for."""
-        chunks = MemoryTable.of(data).chunks(self.design.request(Reading()))
-        scored = ordered_map(lambda each: self.score_chunk(each(), interval, flags=flags), chunks)
-        return pa.concat_tables(scored)
+        score = partial(self.score_rows, interval=interval)
+        return pa.concat_tables(self.design.map(score, data))
 
-    def score_chunk(self, chunk: Chunk, interval: float | None, *, flags: bool = True) -> pa.Table:
-        rows = self.design.read(chunk)
+    def score_rows(self, rows: Rows, interval: float | None) -> pa.Table:
         predictions = self.design.apply(rows, self.weights)
-        columns = {"prediction": predictions}
-        if flags:
-            columns["flags"] = _flags(self.design, rows)
+        columns = {"prediction": predictions, "flags": _flags(self.design, rows)}
         if interval is not None:
             margins = self.quantile(interval) * self.spread(rows)
             columns |= {"lower": predictions - margins, "upper": predictions + margins}

@@ -33,7 +33,7 @@ def score_sources(
 
     def score(pending: PendingChunk) -> tuple[pa.Table, pa.Table, str]:
         chunk = pending()
-        added = model.score_chunk(chunk, interval)
+        added = model.score_rows(model.design.read(chunk), interval)
         if taken := [name for name in added.column_names if name in chunk.header]:
             raise InputError(f"{chunk.origin} already has column {listed(taken)}; rename it first")
         return chunk.table, added, chunk.origin

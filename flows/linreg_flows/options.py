@@ -19,6 +19,7 @@ from linreg.base.settings import (
     Roles,
     SolverName,
     Tuning,
+    each_name,
     option,
 )
 
@@ -51,8 +52,7 @@ class Running(Struct, frozen=True):
                 )
 
     def chosen(self) -> list[str]:
-        names = [name.strip() for text in self.solvers for name in text.split(",") if name.strip()]
-        return list(dict.fromkeys(names or SOLVER_NAMES))
+        return list(dict.fromkeys(each_name(self.solvers) or SOLVER_NAMES))
 
 
 class OneSolver(Struct, frozen=True):
@@ -89,29 +89,22 @@ class Training(Struct, frozen=True):
     @classmethod
     def parse(cls, data: Any, options: Mapping[str, Any]) -> "Training":
         refuse_unknown(options, TRAINING)
-        roles, running, objective = (
-            parse(Roles, options),
-            parse(Running, options),
-            parse(Objective, options),
-        )
+        roles = parse(Roles, options)
+        running, objective = parse(Running, options), parse(Objective, options)
         if objective.noise != "normal" and "mle" not in running.chosen():
             raise InputError("--noise student-t needs the mle solver")
         if objective.l1 and not {"analytic", "gd"} & set(running.chosen()):
             raise InputError("--l1 needs the analytic or the gd solver")
-        holdout, tuning, reading = (
-            parse(Holdout, options),
-            parse(Tuning, options),
-            parse(Reading, options),
-        )
+
         return cls(
             locations(data),
             model_name(options),
             roles,
-            holdout,
+            parse(Holdout, options),
             running,
             objective,
-            tuning,
-            reading,
+            parse(Tuning, options),
+            parse(Reading, options),
         )
 
     def flattened(self) -> dict[str, Any]:

@@ -91,6 +91,10 @@ class Objective(Struct, frozen=True):
         bool, option("Standard errors that allow unequal noise (HC3). Costs a pass over the rows.")
     ] = False
 
+    @property
+    def is_searched(self) -> bool:
+        return "auto" in (self.l1, self.l2)
+
 
 class Tuning(Struct, frozen=True):
     """How the iterative solvers move. None of it is needed for convergence."""
@@ -117,6 +121,11 @@ class Replay(Struct, frozen=True):
     windows: Annotated[
         Names, option("Sliding windows to try: spans, or numbers of periods.", "SPANS")
     ] = ()
+
+
+def each_name(texts: Names) -> list[str]:
+    """The items of a repeatable, comma-separated option."""
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]
 
 
 def days(span: str) -> float:

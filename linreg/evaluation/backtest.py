@@ -12,7 +12,7 @@ from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint, single_threaded_blas
-from linreg.base.settings import Objective, Replay, Roles, days
+from linreg.base.settings import Names, Objective, Replay, Roles, days, each_name
 from linreg.evaluation.diagnostics import refit
 from linreg.features.design import Design
 from linreg.features.schema import Schema
@@ -20,9 +20,10 @@ from linreg.features.split import Timeline
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.errors import squared_error
 from linreg.summaries.gathering import merged_by_time, timelines
-from linreg.summaries.ingest import notices_of, similar_levels, with_schema
+from linreg.summaries.ingest import with_schema
 from linreg.summaries.learning import learn_design
 from linreg.summaries.moments import Moments
+from linreg.summaries.notices import notices_of, similar_levels
 from linreg.summaries.scan import Plan
 from linreg.summaries.summary import Summary
 
@@ -81,15 +82,7 @@ def _edges(schema: Schema, timeline: Timeline, period: str | None) -> tuple[Floa
             )
         return timeline.times[:: len(timeline.times) // 400 + 1], None
     span = timeline.last - timeline.times[0]
-    length = (
-        days(period)
-        if period
-        else 1 / 24
-        if span < 7
-        else 1
-        if span < 1100
-        else 7 * math.ceil(span / 7700)
-    )
+    length = days(period) if period else _suitable_period(span)
     if span / length > limits.BACKTEST_PERIODS:
         raise InputError(
             f"that makes more than the limit of {limits.BACKTEST_PERIODS:,} periods; "
@@ -99,6 +92,13 @@ def _edges(schema: Schema, timeline: Timeline, period: str | None) -> tuple[Floa
     # Slightly early, so that rounding cannot put a row on the hour into the hour before.
     early = 0 if float(length).is_integer() else 1e-9
     return first + length * np.arange((timeline.last - first) // length + 2) - early, length
+
+
+def _suitable_period(span: float) -> float:
+    """Hours for a few days, days for a few years, and then weeks."""
+    if span < 7:
+        return 1 / 24
+    return 1 if span < 1100 else 7 * math.ceil(span / 7700)
 
 
 def replay(
@@ -151,10 +151,10 @@ def _joined(older: Moments, newer: Moments) -> Moments:
     return Moments.merge([older, newer])
 
 
-def _windows(periods: Periods, asked: Sequence[str]) -> dict[str, np.ndarray]:
+def _windows(periods: Periods, asked: Names) -> dict[str, np.ndarray]:
     """For each window, the earliest period that each period's model may see."""
     count, length = len(periods.starts), periods.length
-    names = [name.strip() for text in asked for name in text.split(",")]
+    names = each_name(asked)
     if not names and length == 1:
         names = [f"{size}d" for size in (30, 90) if size < count / 2]
     windows = {}

@@ -19,7 +19,7 @@ from linreg.solvers import lasso
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.errors import squared_error
-from linreg.summaries.moments import Moments
+from linreg.summaries.moments import Moments, cross_validation
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 
@@ -61,10 +61,7 @@ def diagnose(evaluation: Evaluation, folds: Sequence[Moments]) -> Diagnostics:
     prepared, test = evaluation.selected.prepared, evaluation.test
     model = evaluation.selected.model
     residuals = test.residuals(model.weights)
-    fold_rmse = [
-        _rmse_after(prepared, Moments.merge([*folds[:at], *folds[at + 1 :]]), [fold])[0]
-        for at, fold in enumerate(folds if folds[1:] else [])
-    ]
+    fold_rmse = [_rmse_after(prepared, rest, [fold])[0] for rest, fold in cross_validation(folds)]
     learning = []
     for count in range(1, len(folds) + 1):
         seen = Moments.merge(folds[:count])

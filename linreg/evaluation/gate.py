@@ -143,13 +143,9 @@ def decide(
     return Decision("promoted" if promoted else "kept", reason, comparison, changes)
 
 
-def _is_robust(evaluation: Evaluation) -> bool:
-    """Then absolute errors judge it: the outliers that it ignores would swamp squared ones."""
-    return "nu" in evaluation.selected.solution.details
-
-
 def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
-    measure = "mae" if _is_robust(evaluation) else "rmse"
+    # The outliers that a robust fit ignores would swamp squared errors.
+    measure = "mae" if evaluation.selected.is_robust else "rmse"
     ours, mean = (getattr(score.test, measure) for score in (evaluation.score, evaluation.baseline))
     wins = ours < mean * (1 - 1e-9)
     return Decision(
@@ -171,7 +167,7 @@ def _compare(evaluation: Evaluation, champion: Model) -> Comparison | None:
     unseen = np.flatnonzero(~split.trains(split.positions(table)))
     if len(unseen) < _LEAST_ROWS:
         return None
-    power = 1 if _is_robust(evaluation) else 2
+    power = 1 if evaluation.selected.is_robust else 2
     weights = test.rows.weight_column()[unseen]
     weights = weights / weights.sum()
     old, new = (

@@ -35,9 +35,7 @@ class Side:
     def __init__(self, piece: Slice, schema: Schema, design: Design) -> None:
         assert piece.sample is not None
         self.design, self.moments = design, piece.moments()
-        self.batch: Batch = schema.read_typed(
-            piece.sample.table.take(piece.sample.hashes.argsort())
-        )
+        self.batch: Batch = schema.read_typed(piece.sample.ordered())
         self.rows: Rows = design.align(self.batch.rows)
         self.is_sampled = len(self.rows) < self.moments.rows
 
@@ -99,7 +97,7 @@ def select(fits: Sequence[Fit]) -> tuple[Fit, list[str], str]:
     if not standing:
         raise InputError("every solver diverged; lower --learning-rate, or leave it out")
     for fit in standing:
-        if "nu" in fit.solution.details:
+        if fit.is_robust:
             return fit, [], "it is the robust Student-t fit that was asked for"
     least = min(fit.last.gap for fit in standing)
     tied = [fit for fit in standing if 1 + fit.last.gap <= (1 + least) * (1 + TIE)]

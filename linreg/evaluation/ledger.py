@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import Struct
 
 from linreg.base.arrays import Floats, Hashes
@@ -9,6 +10,7 @@ from linreg.evaluation.volatility import hashed_cells
 from linreg.features.rows import Rows
 from linreg.features.schema import Schema
 from linreg.reading.chunk import loose
+from linreg.reading.levels import MISSING
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.summary import HASHES_KEPT, Sample, mean_log_size
 
@@ -65,9 +67,7 @@ class Ledger(Struct):
         categories = {
             loose(term.name): LevelHistory(
                 names,
-                float(count[names.index("").as_py()] / moments.rows)
-                if names.index("").as_py() >= 0
-                else 0.0,
+                float(count[pc.equal(names, MISSING).to_numpy(False)].sum() / moments.rows),
                 float((count < 1.5).sum() / moments.rows),
             )
             for term, names, count in zip(schema.categories, moments.levels, counts, strict=False)

@@ -1,7 +1,9 @@
 """The one step from a table to a design matrix, at training and at prediction."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +11,17 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from linreg.base.arrays import Codes, Floats, Indices, Mask
+from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading
 from linreg.features.rows import Rows, build_rows
 from linreg.features.selection import level_name
 from linreg.features.terms import Term
 from linreg.reading import levels as spelling
-from linreg.reading.chunk import Chunk, Request
+from linreg.reading.chunk import Chunk
 from linreg.reading.columns import Column, request_for, typed_table
+from linreg.reading.memory import MemoryTable
+
+T = TypeVar("T")
 
 INTERCEPT = "(intercept)"
 
@@ -116,8 +122,10 @@ class Design(Struct, dict=True):
         )
         return {name for term, matters in terms if matters for name in term.columns}
 
-    def request(self, options: Reading) -> Request:
-        return request_for(self.columns, self.required, options)
+    def map(self, function: Callable[[Rows], T], data: Any) -> list[T]:
+        """The function of each batch of a table in memory."""
+        chunks = MemoryTable.of(data).chunks(request_for(self.columns, self.required, Reading()))
+        return list(ordered_map(lambda pending: function(self.read(pending())), chunks))
 
     def read(self, chunk: Chunk) -> Rows:
         table = typed_table(chunk, self.columns, self.required)

@@ -86,8 +86,8 @@ def number_values(term: Term, table: Mapping[str, pa.Array], chunk: Chunk) -> Fl
     names = levels.fold(crossed.dictionary)
     known = levels.positions(names, levels.fold(pa.array([term.level, *term.other_levels])))
     # An unseen level counts as missing, which gives it the average effect.
-    within = np.where(known < 0, np.nan, known == 0)
-    return np.asarray(values * within[crossed.indices.to_numpy()])
+    within = np.where(known < 0, np.nan, known == 0)[crossed.indices.to_numpy()]
+    return np.where(within == 0, 0, values * within)
 
 
 def _number(factor: Factor, table: Mapping[str, pa.Array], chunk: Chunk) -> Floats:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jinja2
 import numpy as np
 import pyarrow as pa
-from scipy.special import ndtri
 
 from linreg.base.errors import number
 from linreg.evaluation.backtest import Backtest
@@ -17,14 +16,12 @@ from linreg.evaluation.diagnostics import Diagnostics, diagnose
 from linreg.evaluation.holdout import Evaluation
 from linreg.evaluation.run import Run
 from linreg.reading import dates
-from linreg.report import charts, formatting, story
+from linreg.report import charts, formatting, run_charts, story
 from linreg.report.charts import Chart
 
 _HISTORY_MARK = "<!--history-->"
 _COEFFICIENTS_SHOWN = 25
 _COEFFICIENTS_LISTED = 400
-_POINTS = 1000
-_LEAST_GAP = 1e-14
 
 
 class PastRun(NamedTuple):
@@ -59,7 +56,7 @@ def _render(template: str, **values: Any) -> str:
 def run_page(run: Run) -> str:
     evaluation, train = run.evaluation, run.ingested.train
     fit = evaluation.selected
-    found = diagnose(evaluation, [train.folds[fold] for fold in sorted(train.folds)])
+    found = diagnose(evaluation, train.each_fold())
     coefficients = coefficient_table(fit)
     ranked = strongest(coefficients, _COEFFICIENTS_LISTED).to_pylist()
     reaches = [
@@ -73,9 +70,9 @@ def run_page(run: Run) -> str:
         fit=fit,
         design=fit.model.design,
         verdict=story.verdict(run),
-        convergence=_convergence(evaluation),
-        generalisation=_generalisation(evaluation, found),
-        residual_charts=_residual_charts(evaluation, found),
+        convergence=run_charts.convergence(evaluation),
+        generalisation=run_charts.generalisation(evaluation, found),
+        residual_charts=run_charts.of_residuals(evaluation, found),
         found=found,
         coefficient_count=len(coefficients),
         shown=ranked[:_COEFFICIENTS_SHOWN],
@@ -122,6 +119,10 @@ def backtest_page(name: str, backtest: Backtest) -> str:
         sums = [np.convolve(each, np.ones(width), "valid") for each in (errors * weights, weights)]
         return np.asarray(np.sqrt(sums[0] / sums[1]))
 
+    def percent_above_best(errors: np.ndarray) -> np.ndarray:
+        ratios = np.cumsum(errors * weights) / np.maximum(np.cumsum(best * weights), 1e-300)
+        return np.asarray(100 * (np.sqrt(ratios) - 1))
+
     def chart(title: str, caption: str, y: str, series: dict[str, charts.Series]) -> Chart:
         return charts.lines(
             Chart(title, caption), time.name, y, series, x_is_date=time.kind == "date"
@@ -142,20 +143,7 @@ def backtest_page(name: str, backtest: Backtest) -> str:
             f"Against {backtest.best}",
             "The error so far, relative to the policy that ends best.",
             "RMSE so far, % above",
-            {
-                policy: (
-                    backtest.starts,
-                    100
-                    * (
-                        np.sqrt(
-                            np.cumsum(errors * weights)
-                            / np.maximum(np.cumsum(best * weights), 1e-300)
-                        )
-                        - 1
-                    ),
-                )
-                for policy, errors in policies
-            },
+            {policy: (backtest.starts, percent_above_best(errors)) for policy, errors in policies},
         ),
     ]
     return _render(
@@ -166,128 +154,6 @@ def backtest_page(name: str, backtest: Backtest) -> str:
         header=story.POLICY_HEADER,
         rows=story.policy_rows(backtest),
     )
-
-
-def _convergence(evaluation: Evaluation) -> list[Chart]:
-    def against(field: str) -> dict[str, charts.Series]:
-        series: dict[str, charts.Series] = {}
-        for name, fit in evaluation.fits.items():
-            steps = [
-                step for step in fit.solution.trace if step.passes > 0 and np.isfinite(step.gap)
-            ]
-            places = [max(float(getattr(step, field)), 1e-6) for step in steps] or [
-                1.0 if field == "passes" else max(fit.seconds, 1e-6)
-            ]
-            series[name] = (
-                places,
-                np.clip([step.gap for step in steps] or [fit.last.gap], _LEAST_GAP, 1e30),
-            )
-        return series
-
-    floor = f"Gaps below {_LEAST_GAP:.0e} are drawn there."
-    return [
-        charts.lines(
-            Chart("Gap against passes", floor),
-            "passes over the data",
-            "gap to the optimum",
-            against("passes"),
-            log="xy",
-        ),
-        charts.lines(
-            Chart("Gap against time", "Each solver's own CPU time."),
-            "seconds",
-            "gap to the optimum",
-            against("seconds"),
-            log="xy",
-        ),
-    ]
-
-
-def _generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
-    score, target = evaluation.score, evaluation.test.design.target
-    proxy = (
-        " The folds and the learning curve refit by least squares."
-        if "nu" in evaluation.selected.solution.details
-        else ""
-    )
-    rows = [point.rows for point in found.learning]
-    drawn = [
-        charts.dot_rows(
-            Chart(
-                "Training, cross-validation and held-out error",
-                "A dot for each fold of the training rows; the band is the held-out 95% interval."
-                + proxy,
-            ),
-            f"RMSE of {target}",
-            {
-                "training": [score.train.rmse],
-                "folds": found.fold_rmse,
-                "held out": [score.test.rmse],
-            },
-            (score.test.rmse_low, score.test.rmse_high),
-        ),
-        charts.lines(
-            Chart(
-                "Learning curve",
-                "If held-out error still falls at the right, more rows would help.",
-            ),
-            "training rows",
-            "RMSE",
-            {
-                "training": (rows, [point.train_rmse for point in found.learning]),
-                "held out": (rows, [point.test_rmse for point in found.learning]),
-            },
-        ),
-    ]
-    if path := evaluation.selected.prepared.path:
-        chart = Chart(
-            "Penalty path", f"The dashed line is the chosen {path.name}, {path.chosen:.3g}."
-        )
-        series: dict[str, charts.Series] = {"": (path.strengths, path.rmse)}
-        drawn.append(
-            charts.lines(
-                chart,
-                f"{path.name} penalty",
-                "cross-validated RMSE",
-                series,
-                log="x",
-                mark=path.chosen,
-            )
-        )
-    return drawn
-
-
-def _residual_charts(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
-    residuals, target = found.residuals, evaluation.test.design.target
-    predictions = evaluation.test.rows.target - residuals
-    # The sample is in hash order, so its head is a fair sample too.
-    caption = (
-        f"{min(len(residuals), _POINTS):,} held-out rows. "
-        "A residual is the actual value less the prediction."
-    )
-    ends = np.geomspace(1, len(residuals) / 2 + 1, 60) - 1
-    ranks = np.unique(
-        np.concatenate(
-            [ends, len(residuals) - 1 - ends, np.linspace(0, len(residuals) - 1, 100)]
-        ).astype(int)
-    )
-    ordered = np.sort(residuals - residuals.mean())[ranks] / (residuals.std() or 1)
-    return [
-        charts.scatter(
-            Chart("Against predictions", caption),
-            f"predicted {target}",
-            "residual",
-            (predictions[:_POINTS], residuals[:_POINTS]),
-            slope=0,
-        ),
-        charts.scatter(
-            Chart("Normal Q-Q plot", "Points that leave the line at its ends mean heavy tails."),
-            "normal quantile",
-            "standardised residual",
-            (ndtri((ranks + 0.5) / len(residuals)), ordered),
-            slope=1,
-        ),
-    ]
 
 
 def _worst_rows(

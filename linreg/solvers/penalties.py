@@ -14,7 +14,7 @@ from linreg.solvers import lasso
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.errors import squared_errors
-from linreg.summaries.moments import Moments
+from linreg.summaries.moments import Moments, cross_validation
 
 CANDIDATES = 50
 
@@ -38,10 +38,10 @@ def choose_penalties(
         raise InputError(
             "there are too few distinct rows to cross-validate a penalty; give a number"
         )
-    trials = []
-    for held, validation in enumerate(folds):
-        rest = Moments.merge([*folds[:held], *folds[held + 1 :]])
-        trials.append((Quadratic.of(learn(rest), rest, penalised=True), validation))
+    trials = [
+        (Quadratic.of(learn(rest), rest, penalised=True), fold)
+        for rest, fold in cross_validation(folds)
+    ]
     if l1 != "auto":
         strengths = np.geomspace(1e3, 1e-9, CANDIDATES)
         path = _search("l2", strengths, [(l1, each) for each in strengths], trials)

@@ -1,6 +1,6 @@
 """Cross-products of the rows: all that least squares needs, in a form that merges."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
 
@@ -158,6 +158,12 @@ class Moments(Struct, array_like=True, dict=True):
             met = Pairs.tally(met.first, met.second, met.weights, count)
         rows, logs = sum(part.rows for part in parts), sum(part.log_weights for part in parts)
         return cls(rows, shift, low, high, gaps, gram, levels, sums, met, logs)
+
+
+def cross_validation(folds: Sequence[Moments]) -> Iterator[tuple[Moments, Moments]]:
+    """For each fold, the others merged and itself. One fold alone gives nothing."""
+    for at, fold in enumerate(folds if folds[1:] else []):
+        yield Moments.merge([*folds[:at], *folds[at + 1 :]]), fold
 
 
 class _Move:

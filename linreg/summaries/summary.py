@@ -33,6 +33,10 @@ class Sample(Struct, array_like=True):
     hashes: Hashes
     table: pa.Table
 
+    def ordered(self) -> pa.Table:
+        """In the order of their hashes, so that the order of the files changes nothing."""
+        return self.table.take(self.hashes.argsort())
+
     @classmethod
     def merge(cls, parts: Sequence["Sample"]) -> "Sample":
         hashes = np.concatenate([part.hashes for part in parts])
@@ -54,8 +58,11 @@ class Slice(Struct, array_like=True):
     def rows(self) -> int:
         return sum(fold.rows for fold in self.folds.values())
 
+    def each_fold(self) -> list[Moments]:
+        return [self.folds[fold] for fold in sorted(self.folds)]
+
     def moments(self) -> Moments:
-        return Moments.merge([self.folds[fold] for fold in sorted(self.folds)])
+        return Moments.merge(self.each_fold())
 
     @classmethod
     def merge(cls, parts: Sequence["Slice"]) -> "Slice":

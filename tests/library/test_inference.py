@@ -130,3 +130,13 @@ def test_constant_target_and_perfect_fit(solver):
     assert (perfect["status"], perfect["p_values"]["area"]) == ("converged", None)
     assert perfect["coefficients"]["area"] == pytest.approx(3, rel=1e-8)
     assert "'area', 'rooms'" in perfect["notices"][-1]
+
+
+def test_a_gap_in_a_crossed_number_is_filled_within_its_level():
+    table = houses(600)
+    table.loc[::7, "area"] = np.nan
+    model = LinearRegression(features=["city", "area:city"]).fit(table, table.price)
+    assert model.notices_ == []
+    gaps = table[table.area.isna()]
+    expected = gaps.groupby("city").price.transform("mean")
+    np.testing.assert_allclose(model.predict(gaps), expected, rtol=1e-9)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import Timeout
 
-from linreg.base.errors import InputError, ServiceError
+from linreg.base.errors import InputError, ServiceError, redact
 from linreg_flows.cli import process
 from linreg_flows.cli.output import progress, say, show, show_json
 from linreg_flows.options import Scheduling, Training, parse
@@ -191,8 +191,6 @@ def schedule(options: dict[str, Any], as_json: bool) -> None:
 
 
 def _report(facts: dict[str, str], message: str, as_json: bool) -> None:
-    from linreg.base.errors import redact
-
     say(message)
     if as_json:
         show_json({name: redact(value) for name, value in facts.items()})

@@ -25,11 +25,8 @@ def fit(options: dict[str, Any], output: Path | None, as_json: bool) -> int:
         from linreg.fitting import fit_table
         from linreg_flows import results
 
-    roles, objective, tuning = (
-        parse(Roles, options),
-        parse(Objective, options),
-        parse(Tuning, options),
-    )
+    roles = parse(Roles, options)
+    objective, tuning = parse(Objective, options), parse(Tuning, options)
     solver = parse(OneSolver, options).solver or (
         "analytic" if objective.noise == "normal" else "mle"
     )

@@ -44,17 +44,18 @@ def start_early() -> None:
 
 
 @contextlib.contextmanager
-def connected(server: ChildServer | None = None, mode: str = "api") -> Iterator[str]:
+def connected(mode: str = "api") -> Iterator[str]:
     """The API's address, with Prefect's settings pointing at it."""
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     if url := team_url():
-        for unneeded in filter(None, [server, *_early]):
+        for unneeded in _early:
             unneeded.stop()
-        _require_answer(url)
+        if fault := unreachable(url):
+            raise ServiceError(fault)
         yield url
         return
-    server = server or (_early.pop() if _early else ChildServer("prefect_main"))
+    server = _early.pop() if _early else ChildServer("prefect_main")
     _embedded.append(server)
     try:
         server.start(mode)
@@ -64,11 +65,6 @@ def connected(server: ChildServer | None = None, mode: str = "api") -> Iterator[
     finally:
         _embedded.remove(server)
         server.stop()
-
-
-def _require_answer(url: str) -> None:
-    if fault := unreachable(url):
-        raise ServiceError(fault)
 
 
 def unreachable(url: str, seconds: float = _ANSWER_SECONDS) -> str | None:

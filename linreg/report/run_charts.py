@@ -1,0 +1,134 @@
+"""The charts of a run's report."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from linreg.evaluation.diagnostics import Diagnostics
+from linreg.evaluation.holdout import Evaluation
+from linreg.report import charts
+from linreg.report.charts import Chart
+
+_POINTS = 1000
+_LEAST_GAP = 1e-14
+
+
+def convergence(evaluation: Evaluation) -> list[Chart]:
+    def against(field: str) -> dict[str, charts.Series]:
+        series: dict[str, charts.Series] = {}
+        for name, fit in evaluation.fits.items():
+            steps = [
+                step for step in fit.solution.trace if step.passes > 0 and np.isfinite(step.gap)
+            ]
+            places = [max(float(getattr(step, field)), 1e-6) for step in steps] or [
+                1.0 if field == "passes" else max(fit.seconds, 1e-6)
+            ]
+            series[name] = (
+                places,
+                np.clip([step.gap for step in steps] or [fit.last.gap], _LEAST_GAP, 1e30),
+            )
+        return series
+
+    floor = f"Gaps below {_LEAST_GAP:.0e} are drawn there."
+    return [
+        charts.lines(
+            Chart("Gap against passes", floor),
+            "passes over the data",
+            "gap to the optimum",
+            against("passes"),
+            log="xy",
+        ),
+        charts.lines(
+            Chart("Gap against time", "Each solver's own CPU time."),
+            "seconds",
+            "gap to the optimum",
+            against("seconds"),
+            log="xy",
+        ),
+    ]
+
+
+def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
+    score, target = evaluation.score, evaluation.test.design.target
+    proxy = (
+        " The folds and the learning curve refit by least squares."
+        if evaluation.selected.is_robust
+        else ""
+    )
+    rows = [point.rows for point in found.learning]
+    drawn = [
+        charts.dot_rows(
+            Chart(
+                "Training, cross-validation and held-out error",
+                "A dot for each fold of the training rows; the band is the held-out 95% interval."
+                + proxy,
+            ),
+            f"RMSE of {target}",
+            {
+                "training": [score.train.rmse],
+                "folds": found.fold_rmse,
+                "held out": [score.test.rmse],
+            },
+            (score.test.rmse_low, score.test.rmse_high),
+        ),
+        charts.lines(
+            Chart(
+                "Learning curve",
+                "If held-out error still falls at the right, more rows would help.",
+            ),
+            "training rows",
+            "RMSE",
+            {
+                "training": (rows, [point.train_rmse for point in found.learning]),
+                "held out": (rows, [point.test_rmse for point in found.learning]),
+            },
+        ),
+    ]
+    if path := evaluation.selected.prepared.path:
+        chart = Chart(
+            "Penalty path", f"The dashed line is the chosen {path.name}, {path.chosen:.3g}."
+        )
+        series: dict[str, charts.Series] = {"": (path.strengths, path.rmse)}
+        drawn.append(
+            charts.lines(
+                chart,
+                f"{path.name} penalty",
+                "cross-validated RMSE",
+                series,
+                log="x",
+                mark=path.chosen,
+            )
+        )
+    return drawn
+
+
+def of_residuals(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
+    residuals, target = found.residuals, evaluation.test.design.target
+    predictions = evaluation.test.rows.target - residuals
+    # The sample is in hash order, so its head is a fair sample too.
+    caption = (
+        f"{min(len(residuals), _POINTS):,} held-out rows. "
+        "A residual is the actual value less the prediction."
+    )
+    ends = np.geomspace(1, len(residuals) / 2 + 1, 60) - 1
+    ranks = np.unique(
+        np.concatenate(
+            [ends, len(residuals) - 1 - ends, np.linspace(0, len(residuals) - 1, 100)]
+        ).astype(int)
+    )
+    ordered = np.sort(residuals - residuals.mean())[ranks] / (residuals.std() or 1)
+    return [
+        charts.scatter(
+            Chart("Against predictions", caption),
+            f"predicted {target}",
+            "residual",
+            (predictions[:_POINTS], residuals[:_POINTS]),
+            slope=0,
+        ),
+        charts.scatter(
+            Chart("Normal Q-Q plot", "Points that leave the line at its ends mean heavy tails."),
+            "normal quantile",
+            "standardised residual",
+            (ndtri((ranks + 0.5) / len(residuals)), ordered),
+            slope=1,
+        ),
+    ]

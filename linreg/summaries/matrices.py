@@ -1,0 +1,49 @@
+"""Summaries of a matrix of numbers in memory, which needs no reading."""
+
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from linreg.base import limits
+from linreg.base.errors import InputError
+from linreg.features.hashing import row_hashes
+from linreg.features.rows import Rows
+from linreg.features.schema import Schema
+from linreg.features.split import fold_of
+from linreg.features.terms import Factor, Term
+from linreg.reading.columns import Column
+from linreg.summaries.moments import Moments
+from linreg.summaries.scan import by_label
+from linreg.summaries.stream import HeldRows
+from linreg.summaries.summary import Slice
+
+
+def summarise_matrix(rows: Rows, *, folds: bool) -> Slice:
+    def of_batch(batch: Rows) -> Slice:
+        with np.errstate(invalid="ignore", over="ignore"):
+            if not folds:
+                return Slice(0, 0, {0: Moments.of(batch)})
+            # A few columns tell rows apart well enough to deal them into folds.
+            some = {
+                str(at): pa.array(each)
+                for at, each in enumerate([batch.target, *batch.numbers.T[:3]])
+            }
+            dealt = by_label(fold_of(row_hashes(some, some, len(batch))))
+            return Slice(0, 0, {fold: Moments.of(batch, chosen) for fold, chosen in dealt})
+
+    parts: list[Slice] = []
+    for part in HeldRows(rows).map(of_batch):
+        if any(max(m.high.max(), -m.low.min()) > limits.LARGEST_VALUE for m in part.folds.values()):
+            raise InputError("Input X contains infinity or a value too large")
+        parts = [Slice.merge([*parts, part])] if len(parts) >= 32 else [*parts, part]
+    return Slice.merge(parts)
+
+
+@lru_cache(maxsize=8)
+def matrix_schema(names: tuple[str, ...] | int, target: str, intercept: bool) -> Schema:
+    names = tuple(f"x{at}" for at in range(names)) if isinstance(names, int) else names
+    columns = tuple(Column(name, "number") for name in names)
+    return Schema(
+        columns, target, tuple(Term(name, (Factor(name),)) for name in names), intercept=intercept
+    )
