@@ -16,7 +16,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_INTERPRETED_CELLS = 40_000
+INTERPRETED_CELLS = 40_000
 _compiling = threading.Lock()
 _unregistered_helpers: list[Callable[..., Any]] = []
 
@@ -39,9 +39,7 @@ class Kernel(Generic[P, R]):
             if Kernel._allowance > 0:
                 with np.errstate(all="ignore"):
                     return self._function(*args, **kwargs)
-        signature = tuple(
-            (arg.dtype, arg.flags.num) if isinstance(arg, np.ndarray) else type(arg) for arg in args
-        )
+        signature = _kinds(args)
         if signature not in self._compiled:
             self._compile(args)
             self._compiled.add(signature)
@@ -67,8 +65,19 @@ class Kernel(Generic[P, R]):
             self._dispatcher.compile(tuple(numba.typeof(arg) for arg in args))
 
 
+def _kinds(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(
+        (each.dtype, each.flags.num)
+        if isinstance(each, np.ndarray)
+        else _kinds(each)
+        if isinstance(each, tuple)
+        else type(each)
+        for each in values
+    )
+
+
 def interpret_small_work() -> None:
-    Kernel._allowance = _INTERPRETED_CELLS
+    Kernel._allowance = INTERPRETED_CELLS
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:

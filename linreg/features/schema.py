@@ -117,6 +117,4 @@ class Schema(Struct, frozen=True):
 
 def as_chunk(table: pa.Table) -> Chunk:
     header = Header(table.column_names)
-    return Chunk(
-        table, header, "the sampled rows", row_locator(0), first=False, last=False, is_typed=True
-    )
+    return Chunk(table, header, "the sampled rows", row_locator(0), first=False, is_typed=True)

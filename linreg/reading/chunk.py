@@ -15,6 +15,7 @@ from linreg.base.errors import InputError, listed, quoted
 from linreg.base.settings import Reading
 
 UNNAMED = "Unnamed: "
+HEAD_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Request:
     numbers: frozenset[str] = frozenset()
     digits: frozenset[str] = frozenset()  # numbers too, unless a cell is zero-padded
     levels: frozenset[str] = frozenset()
-    head_only: bool = False
+    head_only: bool = False  # only the first chunk is used, and only to learn the columns' types
     empty_rows: bool = False  # whether a row of empty cells, between others, is a row
 
     def selects(self, header: Sequence[str]) -> list[str]:
@@ -45,7 +46,7 @@ class Chunk:
     origin: str
     locate: Callable[[int], str]  # "line 32", for a row of this chunk
     first: bool
-    last: bool
+    last: bool = False  # True only where the reader knows it
     decimal: str | None = "point"  # None where the file does not say
     is_typed: bool = False  # read before, so that units and zones are already dealt with
 

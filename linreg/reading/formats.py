@@ -12,8 +12,8 @@ import pyarrow.fs as pafs
 from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading
 from linreg.reading import delimited, json_lines, sheets
-from linreg.reading.blocks import marking_last
 from linreg.reading.chunk import (
+    HEAD_ROWS,
     Chunk,
     PendingChunk,
     Request,
@@ -21,6 +21,7 @@ from linreg.reading.chunk import (
     matching,
     row_locator,
 )
+from linreg.reading.inference import is_plain_float
 from linreg.reading.memory import batch_rows
 
 Reader = Callable[[pafs.FileSystem, str, str, Request], Iterator[PendingChunk]]
@@ -81,16 +82,17 @@ def _text(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Itera
 
 
 def _batches(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, names: list[str], label: str
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, label: str
 ) -> Iterator[PendingChunk]:
-    header = clean_header(names, label)
-    cleaned = dict(zip(names, header, strict=True))
+    header = clean_header(schema.names, label)
+    cleaned = dict(zip(schema.names, header, strict=True))
     offset = 0
-    for batch, last in marking_last(batches, pa.RecordBatch.from_pylist([], schema)):
-        table = pa.Table.from_batches([batch])
-        table = table.rename_columns([cleaned[name] for name in table.column_names])
-        yield partial(Chunk, table, header, label, row_locator(offset), offset == 0, last)
+    for batch in batches:
+        table = pa.table(batch).rename_columns([cleaned[name] for name in batch.schema.names])
+        yield partial(Chunk, table, header, label, row_locator(offset), offset == 0)
         offset += len(batch)
+    if not offset:
+        yield partial(Chunk, schema.empty_table().rename_columns(header), header, label, str, True)
 
 
 def _parquet(
@@ -110,9 +112,21 @@ def _parquet(
             buffer_size=2**20 if len(schema) <= 256 else 2**16,
             page_checksum_verification=True,
         )
-        columns = request.selects(schema.names)
-        rows = 2048 if request.head_only else batch_rows(len(columns))
-        yield from _batches(file.iter_batches(rows, columns=columns), schema, schema.names, label)
+        if request.head_only:
+            yield from _batches(_parquet_head(file, schema), schema, label)
+        else:
+            columns = request.selects(schema.names)
+            batches = file.iter_batches(batch_rows(len(columns)), columns=columns)
+            yield from _batches(batches, schema, label)
+
+
+def _parquet_head(file: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """Each column's first page can be a megabyte, so those that their type settles stay empty."""
+    names = [field.name for field in schema if not is_plain_float(field)] or schema.names[:1]
+    for batch in file.iter_batches(HEAD_ROWS, columns=names):
+        cells = dict(zip(batch.schema.names, batch.columns, strict=True))
+        columns = [cells.get(field.name) or pa.nulls(len(batch), field.type) for field in schema]
+        yield pa.record_batch(columns, schema.names)
 
 
 def _arrow(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
@@ -125,7 +139,7 @@ def _arrow(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iter
             stored = reader = pa.ipc.open_stream(stream)
         rows = batch_rows(len(reader.schema))
         sliced = (each.slice(at, rows) for each in stored for at in range(0, len(each), rows))
-        yield from _batches(sliced, reader.schema, reader.schema.names, label)
+        yield from _batches(sliced, reader.schema, label)
 
 
 def _json_lines(

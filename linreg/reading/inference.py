@@ -60,12 +60,17 @@ def native_column(name: str, cells: pa.ChunkedArray) -> Column | None:
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return Column(name, "date")
     numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind)
-    if pa.types.is_duration(kind) or (numeric and not is_named_like_a_label(name)):
+    if pa.types.is_duration(kind) or (numeric and not _is_named_like_a_label(name)):
         return Column(name, "number")
     return None
 
 
-def is_named_like_a_label(name: str) -> bool:
+def is_plain_float(field: pa.Field) -> bool:
+    """Whether it is a number whatever its cells hold."""
+    return pa.types.is_floating(field.type) and not _is_named_like_a_label(field.name.strip())
+
+
+def _is_named_like_a_label(name: str) -> bool:
     return bool(_ROW_INDEX.fullmatch(name) or _CODE_NAME.search(name))
 
 

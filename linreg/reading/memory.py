@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base.errors import InputError
-from linreg.reading.chunk import Chunk, PendingChunk, Request, clean_header, row_locator
+from linreg.reading.chunk import HEAD_ROWS, Chunk, PendingChunk, Request, clean_header, row_locator
 
 
 def batch_rows(columns: int) -> int:
@@ -39,7 +39,7 @@ class MemoryTable:
     def chunks(self, request: Request) -> Iterator[PendingChunk]:
         header = clean_header(self.table.column_names, self.label)
         table = self.table.select(request.selects(header))
-        rows = 2048 if request.head_only else batch_rows(table.num_columns)
+        rows = HEAD_ROWS if request.head_only else batch_rows(table.num_columns)
         for start in range(0, max(len(table), 1), rows):
             part, last = table.slice(start, rows), start + rows >= len(table)
             yield partial(Chunk, part, header, self.label, row_locator(start), start == 0, last)

@@ -9,11 +9,11 @@ import pyarrow as pa
 from msgspec import Struct
 
 from linreg.base.arrays import Codes, Floats, Indices
-from linreg.base.kernels import kernel, kernel_helper
+from linreg.base.kernels import kernel
 from linreg.features.rows import Rows
 from linreg.reading.levels import unite
+from linreg.summaries.products import cross_products
 
-_BLOCK_ROWS = 2048
 _NO_GAPS = np.zeros(0, np.intp)
 _NO_WEIGHTS = np.zeros(0)
 
@@ -27,18 +27,24 @@ class Pairs(Struct, array_like=True):
 
     @classmethod
     def tally(
-        cls, first: Indices | Codes, second: Indices | Codes, weights: Floats | None, width: int
+        cls,
+        first: Indices | Codes,
+        second: Indices | Codes,
+        weights: Floats | None,
+        shape: tuple[int, int],
     ) -> "Pairs":
-        keys = np.multiply(first, width, dtype=np.intp)
-        keys += second
-        if not len(keys) or keys.max() < 8 * len(keys) + 4096:
-            totals = np.bincount(keys, weights)
-            keys = np.flatnonzero(totals)
-            totals = totals[keys]
+        if shape[0] * shape[1] < 8 * len(first) + 4096:
+            table = np.zeros(shape)
+            _add_pairs(first, second, _NO_WEIGHTS if weights is None else weights, table)
+            keys = np.flatnonzero(table != 0)
+            totals = table.take(keys)
         else:
-            keys, inverse = np.unique(keys, return_inverse=True)
-            totals = np.bincount(inverse, weights)
-        return cls(keys // width, keys % width, totals.astype(np.float64))
+            keys, inverse = np.unique(
+                first.astype(np.intp) * shape[1] + second, return_inverse=True
+            )
+            totals = np.bincount(inverse, weights).astype(np.float64)
+        firsts = keys // shape[1]
+        return cls(firsts, keys - firsts * shape[1], totals)
 
     @classmethod
     def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
@@ -46,6 +52,14 @@ class Pairs(Struct, array_like=True):
             return cls(_NO_GAPS, _NO_GAPS, _NO_WEIGHTS)
         columns = zip(*((part.first, part.second, part.weights) for part in parts), strict=True)
         return cls(*map(np.concatenate, columns))
+
+
+@kernel
+def _add_pairs(
+    first: Indices | Codes, second: Indices | Codes, weights: Floats, table: Floats
+) -> None:
+    for at in range(len(first)):
+        table[np.uint32(first[at]), np.uint32(second[at])] += weights[at] if len(weights) else 1.0
 
 
 class Moments(Struct, array_like=True, dict=True):
@@ -110,24 +124,22 @@ class Moments(Struct, array_like=True, dict=True):
     @classmethod
     def of(cls, rows: Rows, chosen: Indices | None = None) -> "Moments":
         """The moments of the chosen rows: at least one, each with a target and some weight."""
-        chosen = np.arange(len(rows)) if chosen is None else chosen
         codes, levels = _present_levels(rows, chosen)
+        chosen = np.arange(len(rows)) if chosen is None else chosen
         starts = np.cumsum([0, *map(len, levels)])
-        slots = codes + starts[:-1, None].astype(np.int32)
         weights = None if rows.weights is None else rows.weights[chosen]
         probe = chosen[:: max(1, len(chosen) // 32)]
         gaps = _NO_GAPS
         while True:
             shift = _centre(rows[probe])
-            found = _accumulate(rows, chosen, shift, gaps, slots, int(starts[-1]), weights)
-            if found is not None:
+            if found := cross_products(rows, chosen, shift, gaps, codes, starts, weights):
                 break
             gaps = np.flatnonzero(np.isnan(rows.numbers)[chosen].any(axis=0))
             probe = chosen if np.isnan(rows.numbers[probe]).all(axis=0).any() else probe
         low, high, gram, sums = found
         pairs = []
         for a, b in combinations(range(len(levels)), 2):
-            met = Pairs.tally(codes[a], codes[b], weights, len(levels[b]))
+            met = Pairs.tally(codes[a], codes[b], weights, (len(levels[a]), len(levels[b])))
             pairs.append(Pairs(met.first + starts[a], met.second + starts[b], met.weights))
         logs = 0.0 if weights is None else float(np.log(weights).sum())
         return cls(len(chosen), shift, low, high, gaps, gram, levels, sums, Pairs.join(pairs), logs)
@@ -155,7 +167,7 @@ class Moments(Struct, array_like=True, dict=True):
             )
         met = Pairs.join(pairs)
         if len(levels) > 1:
-            met = Pairs.tally(met.first, met.second, met.weights, count)
+            met = Pairs.tally(met.first, met.second, met.weights, (count, count))
         rows, logs = sum(part.rows for part in parts), sum(part.log_weights for part in parts)
         return cls(rows, shift, low, high, gaps, gram, levels, sums, met, logs)
 
@@ -204,16 +216,14 @@ def _centre(probe: Rows) -> Floats:
     return np.asarray(np.where((values == values[0]).all(axis=0) & present[0], values[0], means))
 
 
-def _present_levels(rows: Rows, chosen: Indices) -> tuple[Codes, list[pa.Array]]:
-    codes, levels = np.empty((len(rows.levels), len(chosen)), np.int32), []
-    for category, names in enumerate(rows.levels):
-        local = rows.codes[category].take(chosen)
+def _present_levels(rows: Rows, chosen: Indices | None) -> tuple[Codes, list[pa.Array]]:
+    codes, levels = rows.codes.copy() if chosen is None else rows.codes.take(chosen, axis=1), []
+    for local, names in zip(codes, rows.levels, strict=True):
         present = np.bincount(local[:4096], minlength=len(names)) > 0
         if not present.all():
             present[local] = True
         if not present.all():
-            local, names = (np.cumsum(present) - 1).take(local), names.filter(present)
-        codes[category] = local
+            local[:], names = (np.cumsum(present) - 1).take(local), names.filter(present)
         levels.append(names)
     return codes, levels
 
@@ -230,79 +240,3 @@ def _unite_levels(parts: Sequence[Moments]) -> tuple[list[pa.Array], list[Indice
         levels.append(united)
         start += len(united)
     return levels, [np.concatenate(place) for place in places]
-
-
-def _accumulate(
-    rows: Rows,
-    chosen: Indices,
-    shift: Floats,
-    gaps: Indices,
-    slots: Codes,
-    level_count: int,
-    weights: Floats | None,
-) -> tuple[Floats, Floats, Floats, Floats] | None:
-    """One rank-k update per cache-sized block. None if a number is missing and `gaps` is empty."""
-    size = len(shift) + len(gaps) + 1
-    plain = np.append(np.arange(len(shift) - 1), size - 1)
-    # Several rows are shifted and bounded as one long one, so that few columns still vectorise.
-    tile = np.zeros((3, max(1, 512 // size), size))
-    tile[0][:, plain], tile[1], tile[2] = shift, np.inf, -np.inf
-    gram, sums = np.zeros((size, size)), np.zeros((level_count, size))
-    block_rows = _BLOCK_ROWS * (2 if size > 400 else 1)
-    buffer = np.empty((min(block_rows, len(chosen)), size))
-    target = np.ascontiguousarray(rows.target)
-    for start in range(0, len(chosen), block_rows):
-        block = buffer[: len(chosen) - start]
-        if _fill(block, rows.numbers, target, chosen[start:], gaps, tile.reshape(3, -1)):
-            return None
-        weighted = block if weights is None else block * weights[start : start + block_rows, None]
-        if level_count:
-            _add_by_level(weighted, start, slots, sums)
-        gram += np.dot(block.T, weighted)  # unlike @, it frees the GIL for a small result too
-    return tile[1].min(axis=0)[plain], tile[2].max(axis=0)[plain], gram, sums
-
-
-@kernel
-def _fill(
-    block: Floats, numbers: Floats, target: Floats, chosen: Indices, gaps: Indices, tile: Floats
-) -> bool:
-    """Copies and shifts rows. Says if an unforeseen gap turned up."""
-    _copy_rows(block, numbers, target, chosen)
-    for gap in range(len(gaps)):
-        for at in range(len(block)):
-            block[at, numbers.shape[1] + gap] = np.isnan(block[at, gaps[gap]])
-    return _shift_and_bound(block.reshape(-1), tile[0], tile[1], tile[2]) > 0 and len(gaps) == 0
-
-
-# These loops stand apart, with unsigned indices, because only so do they vectorise.
-@kernel_helper
-def _copy_rows(block: Floats, numbers: Floats, target: Floats, chosen: Indices) -> None:
-    count, size = numbers.shape[1], block.shape[1]
-    for at in range(len(block)):
-        row = np.uint64(chosen[at])
-        for column in range(count):
-            block[at, column] = numbers[row, column]
-        block[at, size - 2], block[at, size - 1] = 1.0, target[row]
-
-
-@kernel_helper
-def _shift_and_bound(cells: Floats, shift: Floats, low: Floats, high: Floats) -> int:
-    missing = 0
-    for first in range(0, len(cells), len(shift)):
-        run = cells[first : first + len(shift)]
-        for cell in range(len(run)):
-            value, least, most, shifted = run[cell], low[cell], high[cell], run[cell] - shift[cell]
-            low[cell] = value if value < least else least
-            high[cell] = value if value > most else most
-            missing += value != value
-            run[cell] = shifted if value == value else 0.0
-    return missing
-
-
-@kernel
-def _add_by_level(block: Floats, start: int, slots: Codes, sums: Floats) -> None:
-    for at in range(len(block)):
-        for category in range(len(slots)):
-            slot = np.uint64(slots[category, start + at])
-            for column in range(block.shape[1]):
-                sums[slot, column] += block[at, column]

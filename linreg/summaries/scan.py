@@ -124,9 +124,8 @@ class _Scanner:
         if plan.split or plan.folds:
             slices = self._slices(batch, positions, kept, hashes, keys)
         else:
-            slices = (
-                [Slice(0, 0, {0: Moments.of(rows, np.flatnonzero(kept))})] if kept.any() else []
-            )
+            chosen = None if kept.all() else np.flatnonzero(kept)
+            slices = [Slice(0, 0, {0: Moments.of(rows, chosen)})] if kept.any() else []
         traces = None
         if plan.tracked:
             traces = Traces(hashes, keys if schema.key else keys[:0], _scales(rows, kept))

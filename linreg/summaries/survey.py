@@ -18,6 +18,7 @@ from linreg.features.selection import Selection
 from linreg.features.terms import Term, level_values
 from linreg.reading import dates, levels
 from linreg.reading.chunk import (
+    HEAD_ROWS,
     Chunk,
     Header,
     PendingChunk,
@@ -32,7 +33,6 @@ from linreg.reading.inference import IDENTIFIER, Census, infer, native_column, r
 from linreg.summaries.dataset import Dataset
 
 _HEAD_FILES = 4
-_HEAD_ROWS = 2048
 
 
 class Head(Struct):
@@ -102,7 +102,7 @@ class Survey:
         for job in dataset.jobs(read_head, self._target, dataset.options):
             heads.append((next(dataset.run([job], Head)), job.source.label))
             filled = [head.rows for head, _ in heads if head.rows]
-            if len(filled) == _HEAD_FILES or sum(filled) >= _HEAD_ROWS:
+            if len(filled) == _HEAD_FILES or sum(filled) >= HEAD_ROWS:
                 break
         return heads
 
@@ -140,10 +140,10 @@ class Survey:
 def read_head(source: Source, target: str, options: Reading) -> Head:
     chunk = next(source.chunks(Request((target,), options, head_only=True)))()
     columns: dict[str, tuple[Column | None, Census | None]] = {}
-    for name, cells in zip(chunk.table.column_names, chunk.table[:_HEAD_ROWS].columns, strict=True):
+    for name, cells in zip(chunk.table.column_names, chunk.table[:HEAD_ROWS].columns, strict=True):
         stored = native_column(name, cells)
         columns[name] = (stored, None if stored else Census.of(cells.combine_chunks()))
-    return Head(columns, len(chunk.table), chunk.last and len(chunk.table) <= _HEAD_ROWS)
+    return Head(columns, len(chunk.table), chunk.last and len(chunk.table) <= HEAD_ROWS)
 
 
 def take_census(
