@@ -1,6 +1,7 @@
-"""Names for array types."""
+"""Names for array types, and memory for those that are made batch after batch."""
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -10,3 +11,8 @@ Hashes = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
 
 EPSILON = float(np.finfo(np.float64).eps)
+
+
+def pooled(rows: int, columns: int) -> Floats:
+    """An empty matrix from Arrow's pool, which aligns it and reuses memory without page faults."""
+    return np.frombuffer(pa.allocate_buffer(8 * rows * columns)).reshape(rows, columns)

@@ -178,14 +178,13 @@ class Design(Struct, dict=True):
         """The dense columns: filled numbers less `origin`, indicators, and the appended bias."""
         count = len(self.numbers)
         origin = np.zeros(count) if origin is None else origin
-        order = "C" if rows.numbers.flags.c_contiguous else "F"
+        order = "C" if rows.by_row else "F"
         matrix = np.empty((len(rows), self.bias + 1), order=order)  # type: ignore[call-overload]
         numbers = np.subtract(rows.numbers, origin, out=matrix[:, :count])
-        missing = np.isnan(rows.numbers)
-        if missing.any():
-            np.copyto(numbers, self.fills - origin, where=missing)
-        matrix[:, count:-1] = missing[:, self.gaps]
-        matrix[:, -1] = 1
+        matrix[:, count:-1], matrix[:, -1] = 0, 1
+        if (missing := np.isnan(matrix)).any():
+            np.copyto(numbers, self.fills - origin, where=missing[:, :count])
+            matrix[:, count:-1] = missing[:, self.gaps]
         return matrix  # type: ignore[no-any-return]
 
     def apply(self, rows: Rows, coefficients: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base import limits
-from linreg.base.arrays import Codes, Floats, Indices
+from linreg.base.arrays import Codes, Floats, Indices, pooled
 from linreg.base.errors import InputError, quoted
 from linreg.features.terms import Term, level_values, number_values
 from linreg.reading.chunk import Chunk
@@ -25,6 +25,11 @@ class Rows:
     def of_matrix(cls, numbers: Floats, target: Floats, weights: Floats | None = None) -> "Rows":
         return cls(numbers, np.empty((0, len(numbers)), np.int32), (), target, weights)
 
+    @property
+    def by_row(self) -> bool:
+        """Whether each row's numbers lie together in memory, rather than each column's."""
+        return self.numbers.strides[0] > self.numbers.strides[1]
+
     def __len__(self) -> int:
         return len(self.numbers)
 
@@ -38,7 +43,7 @@ class Rows:
         if self.numbers.flags.c_contiguous:
             numbers = self.numbers.take(rows, axis=0)
         elif self.numbers.strides[0] == self.numbers.itemsize and len(rows) > 1000:
-            numbers = np.empty((self.numbers.shape[1], len(rows))).T
+            numbers = pooled(self.numbers.shape[1], len(rows)).T
             for source, column in zip(self.numbers.T, numbers.T, strict=True):
                 source.take(rows, out=column, mode="clip")
         else:
@@ -58,7 +63,7 @@ def build_rows(
     """Evaluates the terms on typed columns. The target is left missing."""
     count = len(chunk.table)
     # The padding keeps columns a power of two apart from evicting each other from the cache.
-    matrix = np.empty((len(numbers), count + 40))[:, :count]
+    matrix = pooled(len(numbers), count + 40)[:, :count]
     with np.errstate(over="ignore", invalid="ignore"):
         for index, term in enumerate(numbers):
             matrix[index] = number_values(term, table, chunk)

@@ -12,7 +12,7 @@ from linreg.reading import numbers
 from linreg.reading.chunk import Chunk
 from linreg.reading.columns import is_text, to_floats
 
-_WORDS = ("total", "totaal", "sum", "gesamt", "合计", "总计", "合計", "average", "avg", "mean")
+_WORDS = r"(?i)tota|sum|gesamt|合计|总计|合計|average|avg|mean"
 _TOTAL = r"(?i)\b(?:(?:sub-?)?totals?|totale|totaal|sum|summe|gesamt\w*)\b|合计|总计|合計"
 _AVERAGE = r"(?i)^\s*(?:average|avg|mean)\b"
 _PLAINLY_TOTAL = r"(?i)^\s*(?:grand )?totals?\s*:?\s*$"
@@ -25,8 +25,7 @@ Place = tuple[int, int]  # a chunk's number, and a row in it
 
 def has_label(text: bytes) -> bool:
     """A quick look that may be wrong only by saying yes."""
-    lowered = text.lower()
-    return any(word.encode() in lowered for word in _WORDS)
+    return bool(pc.match_substring_regex(pa.array([text]).view(pa.string()), _WORDS).true_count)
 
 
 def ends_oddly(text: bytes, chunk: Chunk) -> bool:

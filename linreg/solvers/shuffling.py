@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from linreg.base.arrays import Floats, Indices
+from linreg.base.arrays import Floats, Indices, pooled
 from linreg.base.parallel import ordered_map
 from linreg.features.design import Design
 from linreg.features.rows import Rows
@@ -39,7 +39,7 @@ def shuffler_for(rows: RowStream, design: Design, count: int, seed: int) -> Shuf
 
 def _records(rows: Rows, order: np.ndarray | None = None) -> Floats:
     count = rows.numbers.shape[1]
-    records = np.empty((len(rows), count + len(rows.codes) + 1 + (rows.weights is not None)))
+    records = pooled(len(rows), count + len(rows.codes) + 1 + (rows.weights is not None))
     where = slice(None) if order is None else order
     records[where, :count] = rows.numbers
     weights = [] if rows.weights is None else [rows.weights]
@@ -90,7 +90,7 @@ class _OnDisk:
         self._buffers = int(self._sizes.sum()) * self._width * 8 // BUFFER_BYTES + 1
 
     def _read(self, starts: Sequence[int], counts: Sequence[int]) -> Floats:
-        records, at = np.empty((sum(counts), self._width)), 0
+        records, at = pooled(sum(counts), self._width), 0
         for start, count in zip(starts, counts, strict=True):
             if count:
                 os.preadv(

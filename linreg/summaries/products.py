@@ -9,9 +9,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from linreg.base.arrays import Codes, Floats, Indices
+from linreg.base.arrays import Codes, Floats, Indices, pooled
 from linreg.base.kernels import INTERPRETED_CELLS, kernel, kernel_helper, vector_kernel
 from linreg.features.rows import Rows
 
@@ -69,8 +68,7 @@ def cross_products(
 
 def _block(columns: int, rows: int) -> Floats:
     """Columns start on cache lines, an odd number of them apart so that none evicts another."""
-    length = (math.ceil(rows / 8) | 1) * 8
-    block = np.frombuffer(pa.allocate_buffer(columns * length * 8)).reshape(columns, length)
+    block = pooled(columns, (math.ceil(rows / 8) | 1) * 8)
     block[:] = 0
     return block
 
