@@ -13,7 +13,7 @@ from msgspec import Struct
 from linreg.base.arrays import Codes, Floats, Indices, Mask
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading
-from linreg.features.rows import Rows, build_rows
+from linreg.features.rows import Rows, build_rows, refuse_huge_numbers
 from linreg.features.selection import level_name
 from linreg.features.terms import Term
 from linreg.reading import levels as spelling
@@ -129,7 +129,9 @@ class Design(Struct, dict=True):
 
     def read(self, chunk: Chunk) -> Rows:
         table = typed_table(chunk, self.columns, self.required)
-        return self.align(build_rows(self.numbers, self.categories, table, chunk))
+        rows = build_rows(self.numbers, self.categories, table, chunk)
+        refuse_huge_numbers(rows, self.numbers, chunk)
+        return self.align(rows)
 
     def align(self, rows: Rows) -> Rows:
         """The rows with this design's level codes. An unseen level has -1."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from linreg.reading.chunk import Chunk
 
 @dataclass(frozen=True)
 class Rows:
-    numbers: Floats  # rows × terms, NaN where missing
+    values: Floats | list[Floats]  # rows × terms, or the columns where they lie; NaN where missing
     codes: Codes  # categories × rows
     levels: Sequence[pa.Array]  # what each category's codes stand for
     target: Floats
@@ -23,15 +24,32 @@ class Rows:
 
     @classmethod
     def of_matrix(cls, numbers: Floats, target: Floats, weights: Floats | None = None) -> "Rows":
+        if not numbers.flags.aligned or any(step < 0 or step % 8 for step in numbers.strides):
+            numbers = numbers.copy()  # the summary's loops step forwards, by whole cells
         return cls(numbers, np.empty((0, len(numbers)), np.int32), (), target, weights)
+
+    @cached_property
+    def numbers(self) -> Floats:
+        """The values as one matrix."""
+        if not isinstance(self.values, list):
+            return self.values
+        # The padding keeps columns a power of two apart from evicting each other from the cache.
+        matrix = pooled(len(self.values), len(self) + 40)[:, : len(self)]
+        for column, values in zip(matrix, self.values, strict=True):
+            column[:] = values
+        return matrix.T
+
+    @property
+    def columns(self) -> list[Floats]:
+        return self.values if isinstance(self.values, list) else list(self.values.T)
 
     @property
     def by_row(self) -> bool:
         """Whether each row's numbers lie together in memory, rather than each column's."""
-        return self.numbers.strides[0] > self.numbers.strides[1]
+        return not isinstance(self.values, list) and self.values.strides[0] > self.values.strides[1]
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return len(self.target)
 
     def __getitem__(self, rows: Indices | slice) -> "Rows":
         weights = None if self.weights is None else self.weights[rows]
@@ -40,14 +58,13 @@ class Rows:
                 self.numbers[rows], self.codes[:, rows], self.levels, self.target[rows], weights
             )
         # Taking along the contiguous axis is several times faster than indexing.
-        if self.numbers.flags.c_contiguous:
-            numbers = self.numbers.take(rows, axis=0)
-        elif self.numbers.strides[0] == self.numbers.itemsize and len(rows) > 1000:
-            numbers = pooled(self.numbers.shape[1], len(rows)).T
-            for source, column in zip(self.numbers.T, numbers.T, strict=True):
-                source.take(rows, out=column, mode="clip")
+        if self.by_row:
+            contiguous = self.numbers.flags.c_contiguous
+            numbers = self.numbers.take(rows, axis=0) if contiguous else self.numbers[rows]
         else:
-            numbers = self.numbers[rows]
+            numbers = pooled(len(columns := self.columns), len(rows)).T
+            for source, column in zip(columns, numbers.T, strict=True):
+                source.take(rows, out=column, mode="clip")
         return Rows(numbers, self.codes.take(rows, axis=1), self.levels, self.target[rows], weights)
 
     def weight_column(self) -> Floats:
@@ -62,17 +79,23 @@ def build_rows(
 ) -> Rows:
     """Evaluates the terms on typed columns. The target is left missing."""
     count = len(chunk.table)
-    # The padding keeps columns a power of two apart from evicting each other from the cache.
-    matrix = pooled(len(numbers), count + 40)[:, :count]
     with np.errstate(over="ignore", invalid="ignore"):
-        for index, term in enumerate(numbers):
-            matrix[index] = number_values(term, table, chunk)
-            refuse_huge(matrix[index], term.name, chunk)
+        columns = [
+            np.require(number_values(term, table, chunk), np.float64, ["C", "A"])
+            for term in numbers
+        ]
     codes = np.empty((len(categories), count), np.int32)
     crossed = [level_values(term, table) for term in categories]
     for index, column in enumerate(crossed):
         codes[index] = column.indices.to_numpy()
-    return Rows(matrix.T, codes, [each.dictionary for each in crossed], np.full(count, np.nan))
+    return Rows(
+        columns, codes, [each.dictionary for each in crossed], np.broadcast_to(np.nan, count)
+    )
+
+
+def refuse_huge_numbers(rows: Rows, terms: Sequence[Term], chunk: Chunk) -> None:
+    for term, values in zip(terms, rows.columns, strict=True):
+        refuse_huge(values, term.name, chunk)
 
 
 def refuse_huge(values: Floats, name: str, chunk: Chunk) -> None:

@@ -14,7 +14,7 @@ from linreg.reading.chunk import HEAD_ROWS, Chunk, PendingChunk, Request, clean_
 
 def batch_rows(columns: int) -> int:
     """Rows per batch: enough to hide Python's overhead, few enough to keep memory flat."""
-    return min(131_072, max(2_048, 4_000_000 // max(columns, 1)))
+    return min(200_000, max(2_048, 5_000_000 // max(columns, 1)))
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,8 @@
 
 from functools import lru_cache
 
-import numpy as np
 import pyarrow as pa
 
-from linreg.base import limits
 from linreg.base.errors import InputError
 from linreg.features.hashing import row_hashes
 from linreg.features.rows import Rows
@@ -21,20 +19,18 @@ from linreg.summaries.summary import Slice
 
 def summarise_matrix(rows: Rows, *, folds: bool) -> Slice:
     def of_batch(batch: Rows) -> Slice:
-        with np.errstate(invalid="ignore", over="ignore"):
-            if not folds:
-                return Slice(0, 0, {0: Moments.of(batch)})
-            # A few columns tell rows apart well enough to deal them into folds.
-            some = {
-                str(at): pa.array(each)
-                for at, each in enumerate([batch.target, *batch.numbers.T[:3]])
-            }
-            dealt = by_label(fold_of(row_hashes(some, some, len(batch))))
-            return Slice(0, 0, {fold: Moments.of(batch, chosen) for fold, chosen in dealt})
+        if not folds:
+            return Slice(0, 0, {0: Moments.of(batch)})
+        # A few columns tell rows apart well enough to deal them into folds.
+        some = {
+            str(at): pa.array(each) for at, each in enumerate([batch.target, *batch.numbers.T[:3]])
+        }
+        dealt = by_label(fold_of(row_hashes(some, some, len(batch))))
+        return Slice(0, 0, {fold: Moments.of(batch, chosen) for fold, chosen in dealt})
 
     parts: list[Slice] = []
     for part in HeldRows(rows).map(of_batch):
-        if any(max(m.high.max(), -m.low.min()) > limits.LARGEST_VALUE for m in part.folds.values()):
+        if any(fold.is_huge for fold in part.folds.values()):
             raise InputError("Input X contains infinity or a value too large")
         parts = [Slice.merge([*parts, part])] if len(parts) >= 32 else [*parts, part]
     return Slice.merge(parts)

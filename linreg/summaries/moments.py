@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
+from linreg.base import limits
 from linreg.base.arrays import Codes, Floats, Indices
 from linreg.base.kernels import kernel
 from linreg.features.rows import Rows
@@ -85,6 +86,11 @@ class Moments(Struct, array_like=True, dict=True):
         return float(self.gram[-2, -2])
 
     @property
+    def is_huge(self) -> bool:
+        """Whether a value was too large to be squared, which leaves the sums meaningless."""
+        return bool(max(self.high.max(), -self.low.min()) > limits.LARGEST_VALUE)
+
+    @property
     def level_weights(self) -> Floats:
         return self.level_sums[:, -2]
 
@@ -122,6 +128,7 @@ class Moments(Struct, array_like=True, dict=True):
         return move(move(self.gram).T), move(self.level_sums)
 
     @classmethod
+    @np.errstate(invalid="ignore", over="ignore")
     def of(cls, rows: Rows, chosen: Indices | None = None) -> "Moments":
         """The moments of the chosen rows: at least one, each with a target and some weight."""
         codes, levels = _present_levels(rows, chosen)
@@ -131,11 +138,11 @@ class Moments(Struct, array_like=True, dict=True):
         probe = chosen[:: max(1, len(chosen) // 32)]
         gaps = _NO_GAPS
         while True:
-            shift = _centre(rows[probe])
+            shift = _centre(probed := rows[probe])
             if found := cross_products(rows, chosen, shift, gaps, codes, starts, weights):
                 break
-            gaps = np.flatnonzero(np.isnan(rows.numbers)[chosen].any(axis=0))
-            probe = chosen if np.isnan(rows.numbers[probe]).all(axis=0).any() else probe
+            gaps = np.flatnonzero([np.isnan(each)[chosen].any() for each in rows.columns])
+            probe = chosen if np.isnan(probed.numbers).all(axis=0).any() else probe
         low, high, gram, sums = found
         pairs = []
         for a, b in combinations(range(len(levels)), 2):

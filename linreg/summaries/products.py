@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from linreg.base.arrays import Codes, Floats, Indices, pooled
 from linreg.base.kernels import INTERPRETED_CELLS, kernel, kernel_helper, vector_kernel
@@ -26,9 +27,11 @@ class Products(NamedTuple):
 
 
 class _Source(NamedTuple):
-    numbers: Floats
+    cells: Floats  # the numbers; see `_laid_out`
+    offsets: Indices
+    step: int
     target: Floats
-    chosen: Indices
+    chosen: Indices  # ascending
     roots: Floats  # of the chosen rows' weights, or empty
     codes: Codes  # of the chosen rows
     starts: Indices  # each category's first row in the level sums
@@ -49,7 +52,18 @@ def cross_products(
     size, indicators = len(shift) + len(gaps) + 1, np.full(len(shift), -1)
     indicators[gaps] = np.arange(len(shift) - 1, size - 2)
     roots = np.zeros(0) if weights is None else np.sqrt(weights)
-    source = _Source(rows.numbers, rows.target, chosen, roots, codes, starts, shift, indicators)
+    target = np.ascontiguousarray(rows.target).view()
+    target.flags.writeable = False  # as Arrow's are, so that the loops compile once
+    source = _Source(
+        *_laid_out(rows),
+        target,
+        chosen,
+        roots,
+        codes,
+        starts,
+        shift,
+        indicators,
+    )
     low, gram = np.full(len(shift), np.inf), np.zeros((size, size))
     found = Products(low, -low, gram, np.zeros((starts[-1], size)))
     if size <= _NARROW and len(chosen) * size > INTERPRETED_CELLS:
@@ -66,6 +80,24 @@ def cross_products(
     return found
 
 
+def _laid_out(rows: Rows) -> tuple[Floats, Indices, int]:
+    """A view in which a row's number stands at its column's offset + step · row.
+
+    One compiled loop then reads any matrix, or Arrow's separate columns, without a copy. What lies
+    between the columns must not be touched, and `rows` keeps them alive.
+    """
+    if isinstance(rows.values, list):
+        first, step = (*rows.values, rows.target)[0], 8
+        offsets = np.array([each.ctypes.data - first.ctypes.data for each in rows.values], np.intp)
+        first = rows.values[offsets.argmin()] if rows.values else first
+    else:
+        first, step = rows.values, rows.values.strides[0]
+        offsets = np.arange(first.shape[1]) * first.strides[1]
+    offsets = (offsets - offsets.min(initial=0)) // 8
+    length = offsets.max(initial=0) + step // 8 * (len(rows) - 1) + 1
+    return as_strided(first, (length,), (8,), writeable=False), offsets, step // 8
+
+
 def _block(columns: int, rows: int) -> Floats:
     """Columns start on cache lines, an odd number of them apart so that none evicts another."""
     block = pooled(columns, (math.ceil(rows / 8) | 1) * 8)
@@ -76,9 +108,13 @@ def _block(columns: int, rows: int) -> Floats:
 @kernel_helper
 def _fill(block: Floats, start: int, count: int, source: _Source, found: Products) -> bool:
     """Also widens the bounds and adds to the level sums. False at an unforeseen gap."""
-    width, size, chosen = source.numbers.shape[1], len(found.gram), source.chosen[start:][:count]
-    _gather(block, source.numbers, chosen)
-    _gather(block[size - 1 :], source.target[:, None], chosen)
+    width, size, chosen = len(source.offsets), len(found.gram), source.chosen[start:][:count]
+    if width and source.step > np.ptp(source.offsets):
+        _gather_rows(block, source.cells, source.offsets, source.step, chosen)
+    else:
+        for column in range(width):
+            _gather(block[column], source.cells[source.offsets[column] :], source.step, chosen)
+    _gather(block[size - 1], source.target, 1, chosen)
     block[width : size - 2, :count], block[size - 2, :count] = 0.0, 1.0
     for column in range(width + 1):
         run, indicator = (
@@ -123,17 +159,23 @@ def _sum_narrow(block: Floats, source: _Source, found: Products) -> bool:
 
 
 @kernel_helper
-def _gather(block: Floats, values: Floats, chosen: Indices) -> None:
-    """Reads in the order in which the values lie."""
-    if values.shape[1] == 1 or values.strides[0] < values.strides[1]:
-        for column in range(values.shape[1]):
-            for at in range(len(chosen)):
-                block[column, at] = values[np.uint64(chosen[at]), column]
+def _gather(run: Floats, cells: Floats, step: int, chosen: Indices) -> None:
+    if step == 1 and chosen[-1] - chosen[0] == len(chosen) - 1:
+        cells = cells[chosen[0] :]
+        for at in range(len(chosen)):
+            run[at] = cells[at]
     else:
         for at in range(len(chosen)):
-            row = np.uint64(chosen[at])
-            for column in range(values.shape[1]):
-                block[column, at] = values[row, column]
+            run[at] = cells[np.uint64(step * chosen[at])]
+
+
+@kernel_helper
+def _gather_rows(
+    block: Floats, cells: Floats, offsets: Indices, step: int, chosen: Indices
+) -> None:
+    for at in range(len(chosen)):
+        for column in range(len(offsets)):
+            block[column, at] = cells[np.uint64(step * chosen[at] + offsets[column])]
 
 
 @kernel_helper

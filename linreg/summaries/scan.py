@@ -11,7 +11,7 @@ from linreg.base import limits
 from linreg.base.arrays import Floats, Hashes, Indices, Mask
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint, ordered_map
-from linreg.features.rows import Rows
+from linreg.features.rows import Rows, refuse_huge_numbers
 from linreg.features.schema import Batch, Schema
 from linreg.features.split import FOLDS, Split, fold_of
 from linreg.reading.chunk import PendingChunk, Source
@@ -112,20 +112,25 @@ class _Scanner:
         hashes = keys = np.zeros(0, np.uint64)
         if plan.folds or plan.tracked:
             hashes, keys = schema.hashes(batch)
-        positions = plan.split.positions(batch.table, keys) if plan.split else np.zeros(len(rows))
+        positions = plan.split.positions(batch.table, keys) if plan.split else None
         counted = usable(rows)
-        kept = counted & ~np.isnan(positions)
-        without_target = int(np.isnan(rows.target).sum())
+        kept = counted if positions is None else counted & ~np.isnan(positions)
+        with_target, with_weight, with_time = (
+            int(np.count_nonzero(each)) for each in (~np.isnan(rows.target), counted, kept)
+        )
         left_out = {
-            "without a target": without_target,
-            "with a weight of zero": len(rows) - without_target - int(counted.sum()),
-            "without a time": int(counted.sum() - kept.sum()),
+            "without a target": len(rows) - with_target,
+            "with a weight of zero": with_target - with_weight,
+            "without a time": with_weight - with_time,
         }
         if plan.split or plan.folds:
+            positions = np.zeros(len(rows)) if positions is None else positions
             slices = self._slices(batch, positions, kept, hashes, keys)
         else:
             chosen = None if kept.all() else np.flatnonzero(kept)
             slices = [Slice(0, 0, {0: Moments.of(rows, chosen)})] if kept.any() else []
+        if any(fold.is_huge for piece in slices for fold in piece.folds.values()):
+            refuse_huge_numbers(rows, schema.numbers, batch.chunk)
         traces = None
         if plan.tracked:
             traces = Traces(hashes, keys if schema.key else keys[:0], _scales(rows, kept))
@@ -175,4 +180,4 @@ def _scales(rows: Rows, kept: Mask) -> Floats:
     runs = np.array_split(chosen, min(8, max(1, len(chosen) // 1000))) if len(chosen) else []
     thinned = [rows[run[:: max(1, len(run) // 300)]] for run in runs]
     scales = [mean_log_size(np.column_stack([each.numbers, each.target])) for each in thinned]
-    return np.array(scales).reshape(len(runs), rows.numbers.shape[1] + 1)
+    return np.array(scales).reshape(len(runs), len(rows.columns) + 1)

@@ -121,3 +121,21 @@ def test_pandas_categories_and_periods():
     )
     names = LinearRegression().fit(X, table.price).coef_names_
     assert (names[0], len(names), names[-1]) == ("month", 1 + 2 + 4, "rooms=5")
+
+
+@pytest.mark.parametrize("shape", [(200, 3), (30_000, 5), (3000, 70)])
+def test_any_layout_in_memory_gives_the_same_fit(shape):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=shape), random.normal(size=shape[0])
+    expected = np.linalg.lstsq(np.column_stack([X, np.ones(len(X))]), y)[0][:-1]
+    packed = np.zeros(len(X), [("flag", "u1"), ("values", "f8", X.shape[1])])
+    packed["values"] = X
+    for layout in (
+        np.asfortranarray(X),
+        X[::-1].copy()[::-1],
+        X[:, ::-1].copy()[:, ::-1],
+        X.repeat(2, 0).repeat(3, 1)[::2, ::3],
+        np.asfortranarray(X.repeat(2, 0))[::2],
+        packed["values"],
+    ):
+        np.testing.assert_allclose(LinearRegression().fit(layout, y).coef_, expected, atol=1e-12)
