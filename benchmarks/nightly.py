@@ -74,7 +74,7 @@ def replay_checks(growing, history):
                 blocked.append(f"{day.month.iloc[0]}/{day.day.iloc[0]}: {findings[0].problem}")
             fit = run_solver("analytic", prepare(data, Objective(), None), Tuning())
             memory = (
-                Ledger.of(data, merges_similar=False),
+                Ledger.of(data),
                 Champion(1, fit.model, "", fit.rmse, False),
             )
             if growing:

@@ -1,7 +1,10 @@
 """Leaves no Prefect run looking alive that is not."""
 
 import contextlib
+import os
+import threading
 import time
+from collections.abc import Iterable
 from uuid import UUID
 
 from prefect import get_client
@@ -12,16 +15,38 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Crashed
 
-from linreg_tasks import steps
+from linreg_tasks import declaring
 from linreg_tasks.deadline import within
 from linreg_tasks.workspace import is_dead, owner
 
-_OWNER = "owner:"
+_OWNER, _SCHEDULER = "owner:", "scheduler:"
 _OPEN = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 
 
 def owner_tag() -> str:
     return _OWNER + owner()
+
+
+def scheduler_tag() -> str:
+    """A served deployment's runs inherit it, so that they have an owner before they start."""
+    return _SCHEDULER + owner()
+
+
+def _named(tags: Iterable[str], prefix: str) -> list[str]:
+    return [tag.removeprefix(prefix) for tag in tags if tag.startswith(prefix)]
+
+
+def end_with_scheduler(tags: Iterable[str]) -> None:
+    """Left behind by a killed scheduler, a run would wait for its server and keep the one slot."""
+
+    def watch(scheduler: str) -> None:
+        while not is_dead(scheduler):
+            time.sleep(0.5)
+        os._exit(1)
+
+    for scheduler in _named(tags, _SCHEDULER):
+        if scheduler == owner(os.getppid()):  # a run started by hand has the tag too
+            threading.Thread(target=watch, args=[scheduler], daemon=True).start()
 
 
 def close_abandoned(flow_name: str) -> None:
@@ -33,7 +58,7 @@ def close_abandoned(flow_name: str) -> None:
                 state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_OPEN))
             ),
         ):
-            owners = [tag.removeprefix(_OWNER) for tag in run.tags if tag.startswith(_OWNER)]
+            owners = _named(run.tags, _OWNER) or _named(run.tags, _SCHEDULER)
             if owners and all(map(is_dead, owners)):
                 _crash_tasks(client, _task_runs(client, run.id))
                 client.set_flow_run_state(
@@ -50,7 +75,7 @@ def flush(flow_run_id: UUID | None, seconds: float) -> None:
         APILogWorker.drain_all()
         if flow_run_id is None:
             return
-        started = steps.started.pop(flow_run_id, set())
+        started = declaring.started.pop(flow_run_id, set())
         with get_client(sync_client=True) as client:
             while time.monotonic() < deadline:
                 runs = _task_runs(client, flow_run_id)

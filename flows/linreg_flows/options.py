@@ -120,10 +120,10 @@ class Training(Struct, frozen=True):
 
 
 def locations(data: Any) -> tuple[str, ...]:
-    if not data:
+    paths = data if isinstance(data, list | tuple) else [data] * (data is not None)
+    if not paths:
         raise InputError("no data was given; name a file, folder, glob or URL")
-    paths = data if isinstance(data, list | tuple) else [data]
-    if not all(isinstance(path, str | os.PathLike) for path in paths):
+    if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
         raise InputError(
             "data must be paths or URLs; for a table in memory, use linreg.LinearRegression"
         )

@@ -124,7 +124,7 @@ def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, A
         if checked.volatile:
             ingested = ingest(volatile + checked.volatile)
         with _timed(shared, "features"):
-            similar = similar or ("merge" if checked.merges_similar else None)
+            similar = similar or ("merge" if "respelled levels" in checked.habits else None)
             prepared = steps.features(_whole(ingested), settings.objective, similar)
         fits, unable = _fit_side_by_side(runner, prepared, settings)
     evaluation = steps.evaluate(list(map(_whole, fits)), _whole(ingested), origin.folder)
@@ -184,6 +184,7 @@ def _announce(seen: Witness) -> None:
     if housekeeping.owner_tag() not in run.tags:
         with get_client(sync_client=True) as client:
             client.update_flow_run(run.id, tags=[*run.tags, housekeeping.owner_tag()])
+    housekeeping.end_with_scheduler(run.tags)
     housekeeping.close_abandoned(FLOW_NAME)
 
 

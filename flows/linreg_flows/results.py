@@ -1,6 +1,7 @@
 """Results as the JSON objects of the public interface."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -122,7 +123,7 @@ def block_reason(findings: Sequence["Finding"]) -> str:
     told = " ".join(f"{finding}." for finding in findings[:5])
     return (
         f"{told}{more} Mend or remove the file or, if it is right, "
-        f"train with --accept {findings[0].file}"
+        f"train with --accept {shlex.quote(findings[0].file)}"
     )
 
 

@@ -1,6 +1,7 @@
 """The training flow as a Prefect deployment: served by this process, or sent to a work pool."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+import httpx
 from prefect import get_client
 from prefect.client.schemas import filters
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
@@ -19,7 +21,7 @@ from prefect.client.schemas.objects import (
 )
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import ObjectNotFound, PrefectException
 from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.states import Cancelled
@@ -33,7 +35,7 @@ from linreg_flows.pipeline import FLOW_NAME
 from linreg_flows.training import train
 from linreg_tasks.store import team_uri
 
-_POLL_SECONDS = 3
+_POLL_SECONDS, _TEND_SECONDS = 3, 15
 
 
 def deployment_for(
@@ -62,6 +64,7 @@ def deployment_for(
             limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
         ),
         work_pool_name=when.work_pool,
+        tags=[] if when.work_pool else [housekeeping.scheduler_tag()],
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
 
@@ -99,9 +102,21 @@ def serve(deployment: RunnerDeployment, api: str, on_ready: Callable[[], None]) 
             async with get_client() as client:
                 await client.create_flow_run_from_deployment(deployment_id)
         on_ready()
-        await runner.start()
+        tending = asyncio.create_task(_tend())
+        try:
+            await runner.start()
+        finally:
+            tending.cancel()
 
     asyncio.run(run())
+
+
+async def _tend() -> None:
+    """A run that outlives an earlier scheduler for a moment must not keep the slot for good."""
+    while True:
+        await asyncio.sleep(_TEND_SECONDS)
+        with contextlib.suppress(httpx.HTTPError, PrefectException):
+            await asyncio.to_thread(housekeeping.close_abandoned, FLOW_NAME)
 
 
 def _cancel_missed(name: str) -> bool:

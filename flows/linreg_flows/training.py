@@ -52,6 +52,8 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
             args = (list(locations(args[0])), *args[1:])
         elif "data" in kwargs:
             kwargs["data"] = list(locations(kwargs["data"]))
+        if "no_intercept" in kwargs:
+            kwargs["intercept"] = not kwargs.pop("no_intercept")
         if FlowRunContext.get() or TaskRunContext.get():
             return super().__call__(*args, **kwargs)
         with witnessed() as seen, prefect_api.connected(), tags(housekeeping.owner_tag()):

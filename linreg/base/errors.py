@@ -40,7 +40,7 @@ def number(value: float | None, digits: int = 4) -> str:
         return "–"
     if 10**digits <= abs(value) < 1e12:
         return f"{value:,.0f}"
-    return f"{value + 0.0:.{digits}g}"
+    return f"{value + 0.0:,.{digits}g}"
 
 
 def counted(number: int, noun: str) -> str:

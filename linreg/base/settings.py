@@ -117,7 +117,9 @@ class Tuning(Struct, frozen=True):
 class Replay(Struct, frozen=True):
     """What a backtest tries."""
 
-    period: Annotated[str | None, option("How often to retrain, such as 1d or 1w.", "SPAN")] = None
+    period: Annotated[
+        str | None, option("How often to retrain, such as 1d, 1w or 1mo.", "SPAN")
+    ] = None
     windows: Annotated[
         Names, option("Sliding windows to try: spans, or numbers of periods.", "SPANS")
     ] = ()

@@ -1,6 +1,7 @@
 """Replays retraining policies over history, from one summary per period."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -81,6 +82,11 @@ def _edges(schema: Schema, timeline: Timeline, period: str | None) -> tuple[Floa
                 f"--period needs dates, but column {quoted(schema.time)} holds numbers"
             )
         return timeline.times[:: len(timeline.times) // 400 + 1], None
+    if months := _months(period or ""):
+        ends = (np.datetime64(math.floor(each), "D") for each in (timeline.times[0], timeline.last))
+        start, end = (each.astype("M8[M]") for each in ends)
+        starts = np.arange(start, end + months + 1, months).astype("M8[D]").astype(float)
+        return starts, 30.4 * months
     span = timeline.last - timeline.times[0]
     length = days(period) if period else _suitable_period(span)
     if span / length > limits.BACKTEST_PERIODS:
@@ -92,6 +98,11 @@ def _edges(schema: Schema, timeline: Timeline, period: str | None) -> tuple[Floa
     # Slightly early, so that rounding cannot put a row on the hour into the hour before.
     early = 0 if float(length).is_integer() else 1e-9
     return first + length * np.arange((timeline.last - first) // length + 2) - early, length
+
+
+def _months(span: str) -> int:
+    match = re.fullmatch(r"(\d{1,3}) ?mo", span.strip().lower())
+    return int(match[1]) if match else 0
 
 
 def _suitable_period(span: float) -> float:
@@ -164,7 +175,9 @@ def _windows(periods: Periods, asked: Names) -> dict[str, np.ndarray]:
         elif length is None:
             raise InputError("without dates, give --windows as numbers of periods")
         else:
-            windows[name] = np.searchsorted(periods.starts, periods.starts - days(name) - 1e-6)
+            # Calendar months run up to three days over their mean length.
+            reach = 30.44 * months + 3 * (length > 28) if (months := _months(name)) else days(name)
+            windows[name] = np.searchsorted(periods.starts, periods.starts - reach - 1e-6)
     return {
         name: np.clip(reach, 0, np.maximum(np.arange(count) - 1, 0))
         for name, reach in windows.items()

@@ -1,22 +1,26 @@
 """Checks the rows that are new since the last accepted run, before anything trains on them."""
 
 import math
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, listed, number, quoted
 from linreg.base.parallel import ordered_map
-from linreg.evaluation.column_checks import column_problems, respellings
+from linreg.evaluation.column_checks import column_problems, lacking_targets, respellings
 from linreg.evaluation.gate import Champion
 from linreg.evaluation.ledger import (
+    Habit,
     Ledger,
     Tally,
 )
 from linreg.features.schema import Batch
+from linreg.features.split import Timeline
 from linreg.reading.chunk import PendingChunk, Source, loose
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.scan import plain_table, usable
@@ -29,7 +33,7 @@ _ERROR_RATIO = 4.0
 class Finding(NamedTuple):
     file: str
     problem: str
-    is_respelling: bool = False
+    habit: Habit | None = None
 
     def __str__(self) -> str:
         return f"{self.file}: {self.problem}"
@@ -38,6 +42,7 @@ class Finding(NamedTuple):
 @dataclass(frozen=True)
 class _Context:
     ingested: Ingested
+    originals: dict[str, str]  # labels, by digest
     rows_before: Tally
     rows_now: Tally
     keys_before: Tally
@@ -49,15 +54,19 @@ def check(
 ) -> list[Finding]:
     traces, digests, none = ingested.traces, ingested.digests, np.zeros(0, np.uint64)
     assert traces is not None
+    known = ledger.files if ledger else {}
+    # Among copies, the original is the one that is known, or else has the plainest name.
+    by_age = sorted(digests, key=lambda name: (known.get(name) != digests[name], len(name), name))
+    originals = {digests[label]: label for label in reversed(by_age)}
     if ledger:
         suspects = [s for s in ingested.sources if ledger.files.get(s.label) != digests[s.label]]
     else:  # without a history, only a second copy of a file can be told
-        first = {digests[source.label]: source for source in reversed(ingested.sources)}
-        suspects = [s for s in ingested.sources if first[digests[s.label]] is not s]
+        suspects = [s for s in ingested.sources if originals[digests[s.label]] != s.label]
     if not suspects:
         return []
     context = _Context(
         ingested,
+        originals,
         Tally(ledger.row_hashes if ledger else none),
         Tally(traces.row_hashes),
         Tally(ledger.key_hashes if ledger else none),
@@ -70,14 +79,64 @@ def check(
         if not ledger or sample is None:
             return [Finding(source.label, problem) for problem in problems]
         batch = ingested.schema.read_typed(sample.table)
-        respelled = [] if similar else list(respellings(batch, ingested, ledger))
+        habitual: dict[Habit, Iterable[str]] = {
+            "respelled levels": [] if similar else respellings(batch, ingested, ledger),
+            "late targets": []
+            if "late targets" in ledger.habits
+            else lacking_targets(batch, ingested),
+        }
+        findings = [
+            Finding(source.label, each, habit) for habit in habitual for each in habitual[habit]
+        ]
         problems += column_problems(batch, ingested, ledger, similar)
-        if champion and not problems and not respelled:
+        if champion and not problems and not findings:
             problems += _champion_error(batch, champion, ingested)
-        findings = [Finding(source.label, problem, is_respelling=True) for problem in respelled]
         return findings + [Finding(source.label, problem) for problem in problems]
 
-    return [finding for found in ordered_map(check_source, suspects) for finding in found]
+    findings = [finding for found in ordered_map(check_source, suspects) for finding in found]
+    if ledger:
+        findings = [
+            *_lost_columns(ingested, ledger, suspects),
+            *_leap_in_time(ingested, ledger),
+            *findings,
+        ]
+    return findings
+
+
+def _lost_columns(
+    ingested: Ingested, ledger: Ledger, changed: Sequence[Source]
+) -> Iterator[Finding]:
+    """Features that the table no longer offers, and that would quietly drop out of the model."""
+    schema, known = ingested.schema, [*ledger.numbers, *ledger.categories]
+    for name in schema.unusable:
+        if loose(name) in known:
+            problem = f"column {quoted(name)} was a feature, but now {schema.column(name).reason}"
+            yield Finding(changed[0].label, problem)
+    rewritten = [source.label for source in changed if source.label in ledger.files]
+    if rewritten and schema.closed_by is not None:
+        present = set(map(loose, schema.closed_by))
+        if gone := [name for name in ledger.features if loose(name) not in present]:
+            yield Finding(rewritten[0], f"no longer has column {listed(gone)}")
+
+
+def _leap_in_time(ingested: Ingested, ledger: Ledger) -> Iterator[Finding]:
+    """A mistyped year would take over the held-out rows and the window."""
+    split, each = ingested.split, ingested.timelines
+    if ledger.newest is None or not each or not split or split.columns[0].kind != "date":
+        return
+    times = Timeline.merge(list(each.values())).times
+    gaps, tomorrow = np.diff(times), time.time() / 86_400 + 2
+    usual = gaps[times[1:] <= ledger.newest].max(initial=1)
+    unheard_of = gaps > max(ledger.newest - times[0], 366)
+    to_the_future = (times[:-1] < tomorrow) & (times[1:] > tomorrow) & (gaps > 7)
+    leaps = (times[1:] > ledger.newest) & (gaps > 3 * usual) & (unheard_of | to_the_future)
+    for at in np.flatnonzero(leaps)[:1]:
+        label = max(each, key=lambda name: each[name].last)
+        yield Finding(
+            label,
+            f"column {quoted(split.columns[0].name)} leaps from {split.show(times[at])} "
+            f"to {split.show(times[at + 1])}",
+        )
 
 
 def _added_rows(source: Source, context: _Context) -> tuple[Sample | None, Counter[str]]:
@@ -123,13 +182,11 @@ def _added_rows(source: Source, context: _Context) -> tuple[Sample | None, Count
 def _repeats(source: Source, counts: Counter[str], context: _Context) -> Iterator[str]:
     digests, key = context.ingested.digests, context.ingested.schema.key
     share = counts["repeated"] / max(counts["added"], 1)
-    twins = [
-        label
-        for label, digest in digests.items()
-        if digest == digests[source.label] and label != source.label
-    ]
-    if twins and share == 1:
-        yield f"is a duplicate of {twins[0]}"
+    original = context.originals[digests[source.label]]
+    if original == source.label and list(digests.values()).count(digests[original]) > 1:
+        return  # its copy answers for them
+    if original != source.label and share == 1:
+        yield f"is a duplicate of {original}"
     elif counts["repeated"] >= 5 and share > 0.2 + 2 * context.rows_before.repeated_share():
         yield f"{share:.0%} of its new rows are duplicates of other rows"
     elif counts["repeated_keys"]:
@@ -155,13 +212,15 @@ def _champion_error(batch: Batch, champion: Champion, ingested: Ingested) -> Ite
     rows, truth = rows[known], batch.rows[kept[known]]
     if not len(rows):
         return
-    rmse = math.sqrt(
-        np.average(
-            (design.apply(rows, model.weights) - truth.target) ** 2, weights=truth.weight_column()
-        )
-    )
+    predictions = design.apply(rows, model.weights)
+    rmse = math.sqrt(np.average((predictions - truth.target) ** 2, weights=truth.weight_column()))
     usual = max(champion.usual_rmse, 1e-6 * math.sqrt(ingested.everything.target_variance()))
     if rmse <= usual * _ERROR_RATIO * (1 + 3 / len(rows)):
+        if rmse > 1.3 * usual and _are_unrelated(predictions, truth.target, usual):
+            yield (
+                f"column {quoted(design.target)} no longer follows the champion's predictions "
+                "in the new rows, as if a column had been sorted or shifted on its own"
+            )
         return
     outside = np.fmax(np.fmax(rows.numbers - design.high, design.low - rows.numbers), 0)
     pushes = np.sqrt(np.mean(outside**2, axis=0)) * np.abs(model.weights[: len(design.numbers)])
@@ -174,3 +233,13 @@ def _champion_error(batch: Batch, champion: Champion, ingested: Ingested) -> Ite
         f"the champion's RMSE on its new rows is {number(rmse)}, against {number(usual)} usually; "
         f"look at column {quoted(blamed)}"
     )
+
+
+def _are_unrelated(predictions: Floats, targets: Floats, usual: float) -> bool:
+    """The targets should rise one for one with predictions that vary well beyond the noise."""
+    spread = float(predictions.std())
+    if len(targets) < 50 or spread < usual:
+        return False
+    slope = np.mean((predictions - predictions.mean()) * targets) / spread**2
+    error = targets.std() / spread / math.sqrt(len(targets))
+    return bool(abs(slope) < 0.2 and abs(slope) + 3 * error < 0.6)

@@ -1,7 +1,8 @@
 """Compares each column of new rows with its history."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from linreg.evaluation.ledger import (
 from linreg.features.schema import Batch
 from linreg.reading import levels as spelling
 from linreg.reading.chunk import loose
+from linreg.reading.columns import to_floats
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.scan import usable
 from linreg.summaries.summary import mean_log_size
@@ -30,22 +32,33 @@ _BLATANT_FACTOR = 10
 _UNIT_DEVIATIONS = 4.5
 
 
+def lacking_targets(batch: Batch, ingested: Ingested) -> Iterator[str]:
+    if len(batch.rows) >= _LEAST_ROWS and (share := np.isnan(batch.rows.target).mean()) > 0.9:
+        name = quoted(ingested.schema.target)
+        yield f"the target column {name} is empty in {share:.0%} of the new rows"
+
+
 def column_problems(
     batch: Batch, ingested: Ingested, ledger: Ledger, similar: str | None
 ) -> Iterator[str]:
-    schema, rows = ingested.schema, batch.rows
-    if len(rows) >= _LEAST_ROWS and np.isnan(rows.target).mean() > 0.9:
-        yield (
-            f"the target column {quoted(schema.target)} is empty in "
-            f"{np.isnan(rows.target).mean():.0%} of the new rows"
-        )
-    rows = rows[np.flatnonzero(usable(rows))]
-    if len(rows) < _LEAST_ROWS:
+    schema, kept = ingested.schema, np.flatnonzero(usable(batch.rows))
+    if len(kept) < 3:
         return
+    rows, times = batch.rows[kept], np.zeros(0)
+    if schema.time:
+        times = to_floats(batch.table[schema.time])[kept]
+        if np.isnan(times).mean() > 0.9:
+            yield f"the time column {quoted(schema.time)} is empty in the new rows"
+            return
     values = with_target(rows)
-    for name, column in zip(number_names(schema), values.T, strict=True):
+    for at, (name, column) in enumerate(zip(number_names(schema), values.T, strict=True)):
         if known := ledger.numbers.get(loose(name)):
-            problem = _emptied(np.isnan(column), known.missing) or _rescaled(column, known)
+            problem = (
+                _emptied(np.isnan(column), known.missing)
+                or _rescaled(column, known)
+                or _negated(column, known)
+                or _stuck(column, times, partial(_sampled_history, ingested, at))
+            )
             if problem:
                 yield f"column {quoted(name)} {problem}"
     for term, codes, names in zip(schema.categories, rows.codes, rows.levels, strict=True):
@@ -54,13 +67,17 @@ def column_problems(
             problem = _emptied(
                 spelling.positions(cells, pa.array([spelling.MISSING])) == 0, seen.missing
             )
-            if problem := problem or _relabelled(cells, seen, exact=similar == "keep"):
+            if not problem and len(cells) >= _LEAST_ROWS:
+                problem = _relabelled(cells, seen, exact=similar == "keep")
+            if problem:
                 yield f"column {quoted(term.name)} {problem}"
 
 
 def _emptied(missing: np.ndarray, usual: float) -> str | None:
     share = float(missing.mean())
     unlikely = share - usual > 5 * math.sqrt(usual * (1 - usual) / len(missing))
+    if len(missing) < _LEAST_ROWS:
+        unlikely = share == 1 and usual < 0.01
     if unlikely and (share > usual + 0.4 or (share == 1 and usual < 0.9)):
         return f"is empty in {share:.0%} of the new rows, against {usual:.0%} before"
     return None
@@ -87,7 +104,9 @@ def _rescaled(values: Floats, known: NumberHistory) -> str | None:
     if abs(shift) < max(math.log(_UNIT_FACTOR), _UNIT_DEVIATIONS * noise):
         return None
     # A size that was accepted before is no alarm, so neither is a slow drift.
-    if np.abs(history - size).min() < max(abs(shift) / 3, math.log(_UNIT_FACTOR) / 2):
+    # A short history shows little of how the size varies, unless it is cut finer.
+    seen = np.append(history, known.short_sizes) if len(history) < 4 else history
+    if np.nanmin(np.abs(seen - size)) < max(abs(shift) / 3, math.log(_UNIT_FACTOR) / 2):
         return None
     spread_shift = (float(log_spread(values[:, None])[0]) - known.spread) / shift
     # A storm makes delays larger too, but it changes their shape; a unit does not.
@@ -98,6 +117,46 @@ def _rescaled(values: Floats, known: NumberHistory) -> str | None:
     ):
         return None
     return f"is about {math.exp(shift):.3g} times its usual size, as if its unit had changed"
+
+
+def _negated(values: Floats, known: NumberHistory) -> str | None:
+    """All of one sign before and all of the other now, at the same size: not a drift past zero."""
+    signed, history = values[np.abs(values) > 0], known.sizes[~np.isnan(known.sizes)]
+    if len(np.unique(signed)) < _LEAST_ROWS or not len(history):
+        return None
+    flipped = (
+        (signed < 0).all() if known.negative == 0 else (signed > 0).all() and known.negative == 1
+    )
+    if flipped and abs(mean_log_size(signed) - np.median(history)) < math.log(_UNIT_FACTOR):
+        return "has the opposite of its usual sign in all the new rows"
+    return None
+
+
+def _stuck(
+    values: Floats, times: Floats, history: Callable[[], tuple[Floats, Floats]]
+) -> str | None:
+    """One value throughout, in a column that has varied in every earlier span of that length."""
+    if len(times) < _LEAST_ROWS or not (values == values[0]).all():
+        return None
+    old_times, old = history()
+    start, span = np.nanmin(times), np.nanmax(times) - np.nanmin(times)
+    earlier = (old_times < start) & ~np.isnan(old)
+    # Half the length, so that most of these spans lie within one of the data's own periods.
+    periods = (old_times[earlier] - start) // (span / 2) if span else old_times[earlier]
+    order = np.argsort(periods, kind="stable")
+    cuts = np.flatnonzero(np.diff(periods[order])) + 1
+    spans = [each for each in np.split(old[earlier][order], cuts) if len(each) >= 3]
+    varied = sum(each.min() < each.max() for each in spans)
+    if len(spans) < 10 or varied < 0.98 * len(spans):
+        return None
+    if (share := np.mean(old[earlier] == values[0])) < 0.5 and share ** len(values) < 1e-6:
+        return f"is {values[0]:g} in all the new rows, though it has always varied"
+    return None
+
+
+def _sampled_history(ingested: Ingested, number: int) -> tuple[Floats, Floats]:
+    batch = ingested.schema.read_typed(ingested.sample().table)
+    return to_floats(batch.table[str(ingested.schema.time)]), with_target(batch.rows)[:, number]
 
 
 def _relabelled(cells: pa.Array, seen: LevelHistory, *, exact: bool) -> str | None:

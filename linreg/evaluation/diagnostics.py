@@ -115,4 +115,5 @@ def _worst_groups(evaluation: Evaluation, residuals: Floats) -> list[Group]:
             spans = [f"{a} < {name} ≤ {b}" for a, b in pairwise(ends)]
             names = [f"{name} ≤ {ends[0]}", *spans, f"{name} > {ends[-1]}", f"{name}:missing"]
             add(np.where(np.isnan(values), len(names) - 1, np.searchsorted(cuts, values)), names)
-    return sorted(found, key=lambda group: -group.rmse)[:8]
+    distinct = {group[1:]: group for group in reversed(found)}  # x and x^2 cut the rows alike
+    return sorted(distinct.values(), key=lambda group: -group.rmse)[:8]

@@ -1,29 +1,27 @@
 """Decides whether a new model takes the champion's place, and says why."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
-from linreg.base.arrays import Floats, Indices
-from linreg.base.errors import InputError, number, quoted
+from linreg.base.errors import InputError, listed, number, quoted
 from linreg.base.settings import Holdout, Tuning
 from linreg.base.storage import digest
 from linreg.evaluation.coefficients import standardising_factors
+from linreg.evaluation.comparison import Comparison, compare
 from linreg.evaluation.holdout import Evaluation
+from linreg.features.design import Design
 from linreg.fitting import Fit
 from linreg.model import Model
-from linreg.reading.chunk import loose, matching
-from linreg.reading.columns import to_floats, typed
+from linreg.reading.chunk import loose
+from linreg.solvers.degeneracy import leaking_terms
 from linreg.summaries.ingest import Ingested
 
 Outcome = Literal["promoted", "kept", "blocked", "unchanged"]
 
 # A refresh that is surely worse, but by less than this, is still better for being current.
 MEANINGFUL = 0.01
-_LEAST_ROWS = 5
 
 
 class Champion(NamedTuple):
@@ -32,31 +30,7 @@ class Champion(NamedTuple):
     specification: str
     usual_rmse: float
     is_held: bool  # someone rolled back to it
-
-
-class Comparison(NamedTuple):
-    """The challenger's error relative to the champion's, on rows that neither trained on."""
-
-    measure: str
-    rows: int
-    periods: int | None
-    champion: float
-    challenger: float
-    low: float  # of the 95% interval of `change`
-    high: float
-
-    @property
-    def change(self) -> float:
-        return self.challenger / self.champion - 1
-
-    def __str__(self) -> str:
-        periods = f" in {self.periods} periods" if self.periods else ""
-        return (
-            f"{self.measure} {number(self.challenger)} against the "
-            f"champion's {number(self.champion)} "
-            f"({self.change:+.1%}; 95% interval {self.low:+.1%} to {self.high:+.1%}) "
-            f"on {self.rows:,} rows{periods} that neither trained on"
-        )
+    train_rows: int = 0
 
 
 class Change(NamedTuple):
@@ -71,6 +45,7 @@ class Decision:
     reason: str
     comparison: Comparison | None = None
     changes: list[Change] = field(default_factory=list)
+    has_shrunk: bool = False  # most of the champion's rows are gone, perhaps by mistake
 
 
 class Identity(NamedTuple):
@@ -102,45 +77,107 @@ def decide(
     evaluation: Evaluation, spec: str, champion: Champion | None, twin: int | None
 ) -> Decision:
     """`twin` is an existing version with the same signature."""
-    if twin is not None:
-        return Decision("unchanged", f"The data and settings are those of version {twin}.")
+    same = f"The data and settings are those of version {twin}"
+    if twin is not None and (champion is None or champion.version == twin):
+        return Decision("unchanged", f"{same}.")
     if champion is None:
         return _against_baseline(evaluation, "It is the first model")
-    name, changes = f"version {champion.version}", _changes(evaluation.selected, champion.model)
-    theirs, ours = champion.model.design.target, evaluation.test.design.target
-    if loose(theirs) != loose(ours):
+    decision = _against_champion(evaluation, spec, champion)
+    if twin is None:
+        return decision
+    # Mended data bring back an earlier model, which should not wait behind a worse one.
+    comparison = decision.comparison
+    if (
+        twin < champion.version
+        and decision.outcome == "promoted"
+        and comparison
+        and comparison.high < 0
+    ):
+        reason = f"{same}, which beats version {champion.version}: {comparison}."
+        return replace(decision, reason=reason)
+    return Decision("unchanged", f"{same}; the champion is version {champion.version}.")
+
+
+def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> Decision:
+    name, design = f"version {champion.version}", champion.model.design
+    if loose(design.target) != loose(evaluation.test.design.target):
         return Decision(
-            "kept", f"The champion, {name}, predicts {quoted(theirs)}; use another --name."
+            "kept", f"The champion, {name}, predicts {quoted(design.target)}; use another --name."
         )
     try:
-        comparison = _compare(evaluation, champion.model)
+        comparison, unable = compare(evaluation, champion.model), ""
     except InputError as error:
         comparison, unable = None, f"The champion, {name}, cannot score the new data ({error})"
-    else:
-        unable = ""
-    promoted, routine = False, spec == champion.specification
+    rows, routine = evaluation.train.moments.rows, spec == champion.specification
+    shrunk = routine and rows < champion.train_rows / 2
+    promoted, advice = False, " `linreg promote` would adopt it anyway."
     if champion.is_held:
         reason = f"The champion was rolled back to {name}, and stays until `linreg promote` is run"
-    elif unable or (comparison is None and routine):
+        advice = ""
+    elif leaks := _unasked_leaks(evaluation, design):
+        reason = f"The new column {listed(leaks)} all but equals the target, and may be leakage"
+    elif unable or (comparison is None and routine and not shrunk):
         return _against_baseline(
             evaluation, unable or "Too few held-out rows are known to be new to the champion"
         )
-    elif comparison is None:
-        reason = (
-            "The specification changed, and too few held-out rows are known to be new "
-            "to the champion to show a win"
-        )
-    elif routine:
-        promoted = not (comparison.low > 0 and comparison.change > MEANINGFUL)
+    elif comparison and routine and not shrunk:
+        is_useless = _against_baseline(evaluation, "").outcome == "kept"
+        promoted = not (comparison.change > MEANINGFUL and (comparison.low > 0 or is_useless))
         reason = f"A routine refresh that is {'not ' * promoted}meaningfully worse than {name}"
+        reason += ", and no better than predicting the mean" * (is_useless and not promoted)
+        advice = ""
     else:
-        promoted = comparison.high < 0
+        promoted = bool(comparison and comparison.high < 0)
         reason = (
-            "The specification changed, and "
-            f"{'beats' if promoted else 'shows no real win over'} {name}"
+            f"The training rows fell from {champion.train_rows:,} to {rows:,}"
+            if shrunk
+            else f"The specification changed ({_difference(evaluation.test.design, design)})"
         )
-    reason += f": {comparison}." if comparison else "."
-    return Decision("promoted" if promoted else "kept", reason, comparison, changes)
+        if comparison:
+            reason += f", and the model {'beats' if promoted else 'shows no real win over'} {name}"
+        else:
+            reason += (
+                ", and too few held-out rows are known to be new to the champion to show a win"
+            )
+    reason += (f": {comparison}." if comparison else ".") + advice * (not promoted)
+    if (
+        (rmse := evaluation.score.test.rmse)
+        > 2 * champion.usual_rmse
+        > 1e-6 * evaluation.baseline.test.rmse
+    ):
+        reason += (
+            f" Its held-out RMSE is {rmse / champion.usual_rmse:.1f} times what the champion's "
+            "was, so look at the newest rows."
+        )
+    changes = _changes(evaluation.selected, champion.model)
+    return Decision(
+        "promoted" if promoted else "kept", reason, comparison, changes, shrunk and not promoted
+    )
+
+
+def _unasked_leaks(evaluation: Evaluation, before: Design) -> list[str]:
+    """Suspect columns that became features only by turning up in the table."""
+    prepared, known = evaluation.selected.prepared, set(map(loose, _terms(before)))
+    leaks = [] if prepared.schema.closed_by is None else leaking_terms(prepared.problem)
+    return [name for name in leaks if not {loose(name), loose(name.partition("=")[0])} & known]
+
+
+def _terms(design: Design) -> list[str]:
+    return [term.name for term in (*design.numbers, *design.categories)]
+
+
+def _beyond(names: list[str], others: list[str]) -> list[str]:
+    known = set(map(loose, others))
+    return [name for name in names if loose(name) not in known]
+
+
+def _difference(ours: Design, theirs: Design) -> str:
+    parts = [
+        f"{verb} {listed(names, 3)}"
+        for verb, one, other in (("adds", ours, theirs), ("drops", theirs, ours))
+        if (names := _beyond(_terms(one), _terms(other)))
+    ]
+    return "; ".join(parts) or "its weights, intercept, penalty, noise or window"
 
 
 def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
@@ -153,53 +190,6 @@ def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
         f"{situation}, and it {'beats' if wins else 'does not beat'} predicting the mean: "
         f"held-out {measure.upper()} {number(ours)} against {number(mean)}.",
     )
-
-
-def _compare(evaluation: Evaluation, champion: Model) -> Comparison | None:
-    test, split = evaluation.test, champion.split
-    chunk = test.batch.chunk
-    theirs = test.rows.target - champion.design.apply(champion.design.read(chunk), champion.weights)
-    names = [column.name for column in split.columns] if split else []
-    volatile = evaluation.selected.prepared.schema.volatile
-    if split is None or matching(names, volatile) or any(chunk.find(n) is None for n in names):
-        return None  # its training rows can no longer be told
-    table = {column.name: typed(chunk, column, strict=False) for column in split.columns}
-    unseen = np.flatnonzero(~split.trains(split.positions(table)))
-    if len(unseen) < _LEAST_ROWS:
-        return None
-    power = 1 if evaluation.selected.is_robust else 2
-    weights = test.rows.weight_column()[unseen]
-    weights = weights / weights.sum()
-    old, new = (
-        np.abs(each[unseen]) ** power
-        for each in (theirs, test.residuals(evaluation.selected.weights))
-    )
-    # Errors at the level of rounding are equal.
-    floor = (1e-7 * math.sqrt(test.moments.target_variance())) ** power + 1e-300
-    before, after = max(float(weights @ old), floor), max(float(weights @ new), floor)
-    time = evaluation.selected.prepared.schema.time
-    clusters = (
-        _periods(to_floats(test.batch.table[time])[unseen]) if time else np.arange(len(unseen))
-    )
-    totals = np.bincount(clusters, weights * (new - old * after / before))
-    count = len(totals)
-    error = math.sqrt(totals @ totals * count / (count - 1)) / before
-    margin = float(stdtrit(count - 1, 0.975)) * error
-    low, high = (max(after / before + side * margin, 0) ** (1 / power) - 1 for side in (-1, 1))
-    measure = "MAE" if power == 1 else "RMSE"
-    periods = count if count < len(unseen) else None
-    return Comparison(
-        measure, len(unseen), periods, before ** (1 / power), after ** (1 / power), low, high
-    )
-
-
-def _periods(times: Floats) -> Indices:
-    """Rows of one day share its weather, so days are the units of evidence, if there are a few."""
-    for units in (np.floor(times), np.floor(times * 24), times):
-        distinct, periods = np.unique(units, return_inverse=True)
-        if len(distinct) >= 3:
-            return periods * min(len(distinct), 400) // len(distinct)
-    return np.arange(len(times))
 
 
 def _changes(fit: Fit, champion: Model) -> list[Change]:

@@ -1,5 +1,8 @@
 """What a run remembers of the data it accepted, for the next run's checks."""
 
+from collections.abc import Iterable
+from typing import Literal
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,13 +15,17 @@ from linreg.features.schema import Schema
 from linreg.reading.chunk import loose
 from linreg.reading.levels import MISSING
 from linreg.summaries.ingest import Ingested
-from linreg.summaries.summary import HASHES_KEPT, Sample, mean_log_size
+from linreg.summaries.summary import HASHES_KEPT, mean_log_size
 
 FORMAT = 1
+
+# Kinds of finding that, once accepted, are taken to be how this data comes.
+Habit = Literal["respelled levels", "late targets"]
 
 
 class NumberHistory(Struct):
     sizes: Floats  # the mean log size in each run of consecutive rows
+    short_sizes: Floats
     spread: float  # the mean log distance from the median
     missing: float
     nonzero: float
@@ -39,23 +46,25 @@ class Ledger(Struct):
     numbers: dict[str, NumberHistory]
     categories: dict[str, LevelHistory]
     cells: dict[str, Hashes]  # of some rows, to know them again when a column changes
-    merges_similar: bool = False  # a file with respelled levels was accepted
+    features: list[str]  # the columns behind the terms
+    newest: float | None  # the latest time
+    habits: set[Habit]
 
     def covers(self, schema: Schema) -> bool:
         names = [*number_names(schema), *(term.name for term in schema.categories)]
         return all(loose(name) in self.numbers or loose(name) in self.categories for name in names)
 
     @classmethod
-    def of(cls, ingested: Ingested, *, merges_similar: bool) -> "Ledger":
+    def of(cls, ingested: Ingested, habits: Iterable[Habit] = ()) -> "Ledger":
         schema, traces, moments = ingested.schema, ingested.traces, ingested.everything
         assert traces is not None
-        samples = [side.sample for side in ingested.sides if side.sample]
-        rows = schema.read_typed(Sample.merge(samples).table).rows
+        rows = schema.read_typed(ingested.sample().table).rows
         values = with_target(rows)
         missing, spreads = moments.missing_weights() / moments.weight, log_spread(values)
         numbers = {
             loose(name): NumberHistory(
                 traces.scales[:, at],
+                traces.short_scales[:, at],
                 float(spreads[at]),
                 float(missing[at]),
                 float(np.mean(np.abs(values[:, at]) > 0)),
@@ -75,7 +84,18 @@ class Ledger(Struct):
         files = {source.label: ingested.digests[source.label] for source in ingested.sources}
         hashes = np.sort(traces.row_hashes), np.sort(traces.key_hashes)
         cells = hashed_cells(ingested, most=max(100, 100_000 // len(schema.columns)))
-        return cls(FORMAT, files, *hashes, numbers, categories, cells, merges_similar)
+        newest = max((each.last for each in ingested.timelines.values()), default=None)
+        return cls(
+            FORMAT,
+            files,
+            *hashes,
+            numbers,
+            categories,
+            cells,
+            sorted(schema.feature_columns()),
+            newest,
+            set(habits),
+        )
 
 
 class Tally:

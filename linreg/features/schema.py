@@ -38,6 +38,7 @@ class Schema(Struct, frozen=True):
     options: Reading = Reading()
     # Set when every usable column is a feature: then no file may have a column beyond these.
     closed_by: tuple[str, ...] | None = None
+    unusable: tuple[str, ...] = ()  # columns that were to be features, and cannot be
     volatile: tuple[str, ...] = ()  # columns that change in rows that are otherwise the same
 
     def column(self, name: str) -> Column:
@@ -71,7 +72,7 @@ class Schema(Struct, frozen=True):
 
     def needed(self, *, whole: bool) -> list[Column]:
         used = self.used()
-        others = {column.name for column in self.identifying()} if whole else set()
+        others = {*(column.name for column in self.identifying()), *self.volatile} if whole else ()
         return [column for column in self.columns if column.name in used or column.name in others]
 
     def read(self, chunk: Chunk, columns: Iterable[Column]) -> Batch:
@@ -117,4 +118,4 @@ class Schema(Struct, frozen=True):
 
 def as_chunk(table: pa.Table) -> Chunk:
     header = Header(table.column_names)
-    return Chunk(table, header, "the sampled rows", row_locator(0), first=False, is_typed=True)
+    return Chunk(table, header, "the table", row_locator(0), first=False, is_typed=True)

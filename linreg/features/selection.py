@@ -72,14 +72,13 @@ class Selection:
         options: Reading,
         levels_of: Callable[[Term], list[str]],
     ) -> Schema:
-        unusable = ("text", "empty", "ignored")
         wanted = self.listed or [[Factor(name)] for name in self.by_default()]
+        asked = {factor.column for factors in wanted for factor in factors} - self.excluded
+        unusable = {name for name in asked if columns[name].kind in ("text", "empty", "ignored")}
         found = {
             term.name: term
             for factors in wanted
-            if not any(
-                columns[f.column].kind in unusable or f.column in self.excluded for f in factors
-            )
+            if not any(f.column in unusable or f.column in self.excluded for f in factors)
             for term in [_term(factors, columns)]
         }
         present = {frozenset((*term.numbers, *term.categories)) for term in found.values()}
@@ -106,6 +105,7 @@ class Selection:
             self.roles.intercept,
             options,
             None if self.listed else (*self.names, *self.unknown_exclusions()),
+            tuple(sorted(unusable)),
         )
 
     def _knows(self, text: str) -> bool:

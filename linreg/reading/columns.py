@@ -163,8 +163,8 @@ def _fault(value: str, column: Column) -> str:
     if "," in value and numbers.looks_numeric(cell).true_count:
         return "whose comma could be a decimal mark or could group thousands; say with --decimal"
     return (
-        "which is not a number like the others; mend the cell or, "
-        "if the column is a feature with levels, name it in --categorical"
+        "which is not a number like the others; mend the cell, leave the column out with "
+        "--exclude or, if it is a feature with levels, name it in --categorical"
     )
 
 

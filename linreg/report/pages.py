@@ -188,4 +188,4 @@ def _cell(cell: pa.Scalar) -> str:
     if pa.types.is_timestamp(cell.type) and cell.is_valid:
         return dates.show(cell.value / dates.MICROSECONDS_PER_DAY)
     value = cell.as_py()
-    return number(value, 6) if isinstance(value, float | None) else str(value)[:60]
+    return number(value, 6).replace(",", "") if isinstance(value, float | None) else str(value)[:60]

@@ -78,20 +78,24 @@ def _term_names(design: Design, coefficients: Indices) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def leaking_terms(problem: Problem) -> list[str]:
+    """Those that alone explain all but a thousandth of the target."""
+    quadratic = problem.quadratic
+    if not problem.design.centred or problem.moments.rows < 10:
+        return []
+    explains = quadratic.gram[-1, :-1] ** 2 > 0.999 * quadratic.target_spread
+    return _term_names(problem.design, quadratic.dense[explains])
+
+
 def _suspicious_fit(problem: Problem) -> list[str]:
     design, quadratic, moments = problem.design, problem.quadratic, problem.moments
     target = quoted(design.target)
     if moments.low[-1] == moments.high[-1]:
         return [f"The target {target} is constant, so there is nothing to explain and no R²."]
     messages = []
-    explained = quadratic.gram[-1, :-1] ** 2 / quadratic.target_spread
-    if (
-        design.centred
-        and moments.rows >= 10
-        and (leaking := quadratic.dense[explained > 0.999]).size
-    ):
+    if leaking := leaking_terms(problem):
         messages.append(
-            f"{listed(_term_names(design, leaking))} all but equals the target {target}, up to "
+            f"{listed(leaking)} all but equals the target {target}, up to "
             "scale. If it is not known at prediction time, that is leakage: --exclude it."
         )
     if problem.factor.floor < 1e4 * problem.resolution and moments.rows > problem.factor.rank:

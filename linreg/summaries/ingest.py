@@ -21,7 +21,7 @@ from linreg.summaries.gathering import merged, merged_by_time, timelines
 from linreg.summaries.moments import Moments
 from linreg.summaries.notices import notices_of
 from linreg.summaries.scan import Plan, refuse_too_many_levels, scan
-from linreg.summaries.summary import Slice, Summary, Traces
+from linreg.summaries.summary import Sample, Slice, Summary, Traces
 from linreg.summaries.survey import Survey
 
 T = TypeVar("T")
@@ -38,6 +38,7 @@ class Ingested:
     notices: list[str]
     digests: dict[str, str]
     files_read: int
+    timelines: dict[str, Timeline]  # by source; empty without a time column
 
     @property
     def sides(self) -> list[Slice]:
@@ -46,6 +47,10 @@ class Ingested:
     @cached_property
     def everything(self) -> Moments:
         return Moments.merge([fold for side in self.sides for fold in side.folds.values()])
+
+    def sample(self) -> Sample:
+        """Of the rows of both sides."""
+        return Sample.merge([side.sample for side in self.sides if side.sample])
 
     def fingerprint(self) -> str:
         """The same for the same rows, in any order, format or number of files."""
@@ -63,6 +68,8 @@ def ingest(
 ) -> Ingested:
     """With a holdout, everything that a tracked run needs; without, all rows as training rows."""
 
+    times: dict[str, Timeline] = {}
+
     def summarise(schema: Schema) -> tuple[Summary, Split | None]:
         if holdout is None:
             return merged(dataset, dataset.jobs(scan, Plan(schema, folds=folds)), ()), None
@@ -70,12 +77,16 @@ def ingest(
             split = Split.by_hash(schema, holdout)
             plan = Plan(schema, split, tuple(split.edges()), folds=True, tracked=True)
             return merged(dataset, dataset.jobs(scan, plan), plan.edges), split
-        return _summarise_by_time(dataset, schema, holdout)
+        each = timelines(dataset, schema)
+        times.update(zip((source.label for source in dataset.sources), each, strict=True))
+        split = Split.by_newest(schema.column(schema.time), Timeline.merge(each), holdout)
+        plan = Plan(schema, folds=True, tracked=True)
+        return merged_by_time(dataset, plan, each, split.edges(), split.start), split
 
     schema, (summary, split) = with_schema(dataset, roles, summarise, volatile)
     train = [s for s in summary.slices if split is None or split.trains(np.array(s.first))]
     test = [s for s in summary.slices if split is not None and s.first >= split.cutoff]
-    _refuse_too_few(dataset.label, schema, train, test if split else None)
+    _refuse_too_few(dataset.label, schema, train, test, split, times)
     ingested = Ingested(
         [source for source in dataset.sources if source.label not in dataset.out_of_window],
         schema,
@@ -86,6 +97,7 @@ def ingest(
         notices_of(dataset, schema, roles, summary),
         dataset.digests,
         len(dataset.read_labels),
+        times,
     )
     refuse_too_many_levels(schema, ingested.everything.levels)
     return ingested
@@ -132,22 +144,25 @@ def _mostly_numeric(schema: Schema, summary: Summary) -> Iterator[str]:
                 yield column.name
 
 
-def _summarise_by_time(dataset: Dataset, schema: Schema, holdout: Holdout) -> tuple[Summary, Split]:
-    assert schema.time is not None
-    each = timelines(dataset, schema)
-    split = Split.by_newest(schema.column(schema.time), Timeline.merge(each), holdout)
-    plan = Plan(schema, folds=True, tracked=True)
-    return merged_by_time(dataset, plan, each, split.edges(), split.start), split
-
-
 def _refuse_too_few(
-    label: str, schema: Schema, train: Sequence[Slice], test: Sequence[Slice] | None
+    label: str,
+    schema: Schema,
+    train: Sequence[Slice],
+    test: Sequence[Slice],
+    split: Split | None,
+    times: dict[str, Timeline],
 ) -> None:
-    training, held_out = sum(s.rows for s in train), sum(s.rows for s in test or ())
-    if training >= 2 and (test is None or (training >= 3 and held_out >= 2)):
+    training, held_out = sum(s.rows for s in train), sum(s.rows for s in test)
+    if training >= 2 and (split is None or (training >= 3 and held_out >= 2)):
         return
     rows = f"{label} has too few rows with a value in column {quoted(schema.target)}"
-    if test is None:
+    if split and times:
+        newest = max(times, key=lambda name: times[name].last)
+        rows = (
+            f"{rows} when it holds out {split.describe()} (the newest time is "
+            f"{split.show(times[newest].last)}, in {newest})"
+        )
+    if split is None:
         raise InputError(f"{rows}: {training}, where a fit needs 2")
     raise InputError(
         f"{rows}: {counted(training, 'row')} to train on and {held_out} to hold out, where 3 and 2 "

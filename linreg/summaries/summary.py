@@ -12,7 +12,7 @@ from linreg.base.arrays import Floats, Hashes
 from linreg.summaries.moments import Moments
 
 HASHES_KEPT = 2**18
-_SCALES_KEPT = 1000
+_SCALES_KEPT, _SHORT_SCALES_KEPT = 1000, 40
 
 
 def sample_size(columns: int) -> int:
@@ -85,6 +85,7 @@ class Traces(Struct, array_like=True):
     row_hashes: Hashes  # the smallest ones, repeats included
     key_hashes: Hashes
     scales: Floats  # for runs of consecutive rows, the mean log size of each number and the target
+    short_scales: Floats  # the same for shorter runs, in small files
 
     @classmethod
     def merge(cls, parts: Sequence["Traces"]) -> "Traces":
@@ -100,6 +101,7 @@ class Traces(Struct, array_like=True):
             kept([part.row_hashes for part in parts]),
             kept([part.key_hashes for part in parts]),
             np.concatenate([part.scales for part in parts])[-_SCALES_KEPT:],
+            np.concatenate([part.short_scales for part in parts])[-_SHORT_SCALES_KEPT:],
         )
 
 

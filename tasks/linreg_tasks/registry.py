@@ -69,6 +69,7 @@ class Registry:
             version.tags.get("specification", ""),
             max(float(version.tags.get(name, "inf")) for name in ("train_rmse", "test_rmse")),
             is_held=model.tags.get(_HELD) == str(version.version),
+            train_rows=int(version.tags.get("train_rows", 0)),
         )
 
     def twin(self, signature: str) -> int | None:
@@ -122,6 +123,10 @@ class Registry:
             self._client.set_registered_model_alias(self.name, ALIAS, str(number))
         self._record(tags["decision"], number, previous, tags["reason"], key="0")
         self._client.set_model_version_tag(self.name, str(number), _SETTLED, "yes")
+
+    def reinstate(self, number: int, reason: str) -> None:
+        """For the gate, which holds the lock."""
+        self._move("promoted", number, self.champion_version(), reason, hold=False)
 
     def promote(self, number: int, reason: str) -> Event:
         """Going back to an older version holds it, as a rollback does; any other ends a hold."""

@@ -7,18 +7,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from uuid import UUID
 
-from prefect import get_run_logger, task
+from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
-from prefect.cache_policies import NO_CACHE
 
 from linreg import fitting
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint
 from linreg.base.settings import Holdout, Objective, Roles
 from linreg.evaluation import checks, gate, holdout
-from linreg.evaluation.ledger import Ledger
+from linreg.evaluation.ledger import Habit, Ledger
 from linreg.evaluation.run import Run
 from linreg.evaluation.volatility import newly_volatile
 from linreg.fitting import Fit, Prepared
@@ -28,40 +26,16 @@ from linreg.summaries import ingest as ingestion
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested
 from linreg_tasks import pyfunc, tracking
+from linreg_tasks.declaring import step
 from linreg_tasks.registry import Registry
 from linreg_tasks.workspace import Workspace
-
-
-def _connection_dropped(_task: Any, _run: Any, state: Any) -> bool:
-    return isinstance(state.result(raise_on_failure=False), ConnectionError)
-
-
-# The task runs of each flow run, so that it can tell when the server has heard of them all.
-started: dict[UUID, set[UUID]] = {}
-
-
-def _note_start(_task: Any, run: Any, _state: Any) -> None:
-    started.setdefault(run.flow_run_id, set()).add(run.id)
-
-
-# Prefect would otherwise hash every argument and pickle every result.
-_PLAIN: dict[str, Any] = {
-    "cache_policy": NO_CACHE,
-    "persist_result": False,
-    "on_running": [_note_start],
-}
-_READING: dict[str, Any] = _PLAIN | {
-    "retries": 2,
-    "retry_delay_seconds": [0.5, 2],
-    "retry_condition_fn": _connection_dropped,
-}
 
 
 def _say(message: str) -> None:
     get_run_logger().info("%s", message)
 
 
-@task(name="ingest", task_run_name="ingest", **_READING)
+@step("ingest", "ingest", reads=True)
 def ingest(
     locate: Callable[[], Dataset], roles: Roles, split: Holdout, volatile: Sequence[str]
 ) -> Ingested:
@@ -71,7 +45,7 @@ def ingest(
     return ingested
 
 
-@task(name="summarise", task_run_name="summarise {label}", **_PLAIN)
+@step("summarise", "summarise {label}")
 def summarise(label: str, work: Callable[[], list[Any]]) -> list[Any]:
     return work()
 
@@ -80,12 +54,12 @@ def summarise(label: str, work: Callable[[], list[Any]]) -> list[Any]:
 class Checked:
     findings: list[checks.Finding]  # those that block the run
     notices: list[str]
-    merges_similar: bool
+    habits: set[Habit]
     is_new: bool  # whether the files differ from the last accepted run's
     volatile: list[str]  # columns that have now turned out to change between deliveries
 
 
-@task(name="check", task_run_name="check new data", **_READING)
+@step("check", "check new data", reads=True)
 def check(
     ingested: Ingested,
     registry: Registry,
@@ -102,7 +76,6 @@ def check(
             registry.finish_interrupted()
             (ledger, notices), champion = experiment.ledger(), registry.champion()
         experiment.accept((label, files[label]) for label in named)
-    merging = bool(ledger and ledger.merges_similar)
     findings = checks.check(ingested, ledger, champion, similar)
     with experiment.store.failing_clearly():
         accepted = experiment.accepted({each.file: files[each.file] for each in findings})
@@ -111,7 +84,7 @@ def check(
     return Checked(
         [finding for finding in findings if finding.file not in accepted],
         notices + [f"Accepted despite a data check: {finding}." for finding in waived],
-        merging or any(finding.is_respelling for finding in waived),
+        {*(ledger.habits if ledger else ()), *(each.habit for each in waived if each.habit)},
         is_new,
         newly_volatile(ledger.cells, ingested) if ledger and is_new else [],
     )
@@ -129,7 +102,7 @@ def _files_named(text: str, labels: Sequence[str]) -> list[str]:
     raise InputError(f"--accept {quoted(text)} is not one of the data's files")
 
 
-@task(name="features", task_run_name="build features", **_READING)
+@step("features", "build features", reads=True)
 def features(ingested: Ingested, objective: Objective, similar: str | None) -> Prepared:
     checkpoint("Building features")
     prepared = fitting.prepare(ingested, objective, similar)
@@ -138,7 +111,7 @@ def features(ingested: Ingested, objective: Objective, similar: str | None) -> P
     return prepared
 
 
-@task(name="fit", task_run_name="fit {solver}", **_READING)
+@step("fit", "fit {solver}", reads=True)
 def fit(solver: str, solve: Callable[[str], Fit]) -> Fit | str:
     """The fit, or the reason why this solver cannot make one."""
     try:
@@ -151,7 +124,7 @@ def fit(solver: str, solve: Callable[[str], Fit]) -> Fit | str:
     return result
 
 
-@task(name="evaluate", task_run_name="evaluate on held-out rows", **_PLAIN)
+@step("evaluate", "evaluate on held-out rows")
 def evaluate(fits: Sequence[Fit], ingested: Ingested, folder: Path) -> holdout.Evaluation:
     """Also saves the chosen model, so that no later fault can lose it."""
     checkpoint("Evaluating")
@@ -161,7 +134,7 @@ def evaluate(fits: Sequence[Fit], ingested: Ingested, folder: Path) -> holdout.E
     return evaluation
 
 
-@task(name="gate", task_run_name="compare with champion", **_PLAIN)
+@step("gate", "compare with champion")
 def decide(
     evaluation: holdout.Evaluation,
     registry: Registry,
@@ -175,7 +148,7 @@ def decide(
     return decision
 
 
-@task(name="report", task_run_name="write report", **_PLAIN)
+@step("report", "write report")
 def report(run: Run, folder: Path) -> Path:
     from linreg.report.pages import run_page
 
@@ -206,7 +179,7 @@ class Origin:
         return cls(now.timestamp(), f"{now:%Y-%m-%d %H:%M} UTC", title, folder, params, tags)
 
 
-@task(name="track", task_run_name="track and register in MLflow", **_PLAIN)
+@step("track", "track and register in MLflow")
 def track(
     run: Run,
     registry: Registry,
@@ -224,8 +197,9 @@ def track(
         tracking.open_run(experiment, origin.title, tags, origin.started) as parent,
     ):
         tracking.log_run(experiment, parent, run, origin.params, folder)
-        if decision.outcome == "unchanged":
-            version = registry.twin(identity.signature)
+        if version := registry.twin(identity.signature):
+            if decision.outcome == "promoted":
+                registry.reinstate(version, decision.reason)
         else:
             facts = {
                 **identity._asdict(),
@@ -237,8 +211,8 @@ def track(
             version = registry.register(
                 parent.run_id, f"{parent.artifact_uri}/model", decision, facts
             )
-        if checked.is_new:
-            ledger = Ledger.of(run.ingested, merges_similar=checked.merges_similar)
+        if checked.is_new and not decision.has_shrunk:
+            ledger = Ledger.of(run.ingested, checked.habits)
             experiment.keep_ledger(parent.run_id, ledger, run.ingested.schema.volatile)
         tracking.log_decision(experiment, parent.run_id, decision.outcome, decision.reason, version)
         champion = registry.champion_version()
@@ -246,7 +220,7 @@ def track(
     return parent.run_id, version, champion
 
 
-@task(name="track", task_run_name="record the block in MLflow", **_PLAIN)
+@step("track", "record the block in MLflow")
 def track_block(
     findings: Sequence[checks.Finding],
     reason: str,

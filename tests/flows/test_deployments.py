@@ -10,6 +10,7 @@ import httpx
 import psutil
 import pytest
 from distributed import Client, LocalCluster
+from filelock import FileLock
 
 from linreg_flows.servers.child import ChildServer
 from stack import (
@@ -101,6 +102,19 @@ def test_missed_runs_collapse_into_one(api):
         *["CANCELLED"] * 3,
         "COMPLETED",
     ]
+
+
+@pytest.mark.slow
+def test_a_scheduler_killed_during_a_run_trains_again_when_restarted(workspace):
+    deliver(0)
+    holding_up = FileLock(workspace / ".linreg/locks/model-price.lock")
+    with holding_up, process(*SCHEDULE, *EVERY_FEW_SECONDS) as child:
+        api = json.loads(child.stdout.readline())["api"]
+        wait_until(lambda: any("check" in run["name"] for run in read_prefect(api, "task_runs")))
+        interrupt(child, signal.SIGKILL)
+    with process(*SCHEDULE, *EVERY_FEW_SECONDS) as child:
+        next_outcome(child, "promoted")
+        interrupt(child)
 
 
 def test_a_schedule_is_checked_before_it_starts():

@@ -141,3 +141,49 @@ def test_an_export_time_does_not_deal_the_split_anew():
     grown = night(4, 1500)
     assert grown["rows"] == quick(save(table, "plain.csv"), "--name", "plain").json["rows"]
     assert f"on {grown['rows']['test']} rows that neither trained on" in grown["reason"]
+
+
+def test_a_truncated_export_replaces_neither_the_champion_nor_the_history():
+    table = houses(1200).sort_values("area")
+    quick(save(table))
+    short = quick(save(table[:60])).json
+    assert (short["decision"], short["champion"]) == ("kept", 1)
+    assert "training rows fell" in short["reason"]
+    assert quick(save(table)).json["decision"] == "unchanged"
+
+
+def test_mended_data_bring_back_the_better_version():
+    table = houses(1200)
+    quick(save(table))
+    spoilt = save(table.assign(price=table.price.sample(frac=1, random_state=0).to_numpy()))
+    assert quick(spoilt).status == 3
+    assert quick(spoilt, "--accept", spoilt).json["champion"] == 2
+    mended = quick(save(table)).json
+    assert (mended["decision"], mended["version"], champion()) == ("promoted", 1, 1)
+    assert len(mlflow_client().search_model_versions()) == 2
+
+
+def test_a_leaking_column_that_turns_up_is_not_promoted():
+    table = houses(1200)
+    quick(save(table[:1000]))
+    result = quick(save(table.assign(fee=(table.price * 0.03).round()))).json
+    assert (result["decision"], result["champion"]) == ("kept", 1)
+    assert "'fee'" in result["reason"]
+
+
+def test_late_targets_need_accepting_once_and_no_waiver_stands():
+    deliver(0)
+    quick("days", "--exclude", "date")
+    late = deliver(1, lambda table: table.assign(price=None))
+    assert quick("days", "--exclude", "date").status == 3
+    assert quick("days", "--exclude", "date", "--accept", late).status == 0
+    deliver(1), deliver(2, lambda table: table.assign(price=None))
+    assert quick("days", "--exclude", "date").json["decision"] == "promoted"
+    assert (
+        "wave through"
+        in linreg(
+            "schedule", "days", "--target", "price", "--cron", "0 2 * * *", "--accept", late
+        ).error
+    )
+    Path("linreg.toml").write_text(f'accept = "{late}"')
+    assert "wave through" in quick("days").error

@@ -29,3 +29,11 @@ def test_policies_equal_refitting_by_hand():
     assert result["best"] == "sliding 7d"
     assert Path(result["report"]).read_text().count("<svg") == 2
     assert "sliding 7d" in linreg("backtest", "table.csv", *options).out
+
+
+def test_periods_can_be_calendar_months():
+    table = houses(2000, start="2024-01-17", days=500)
+    options = ("--target", "price", "--time", "date", "--period", "1mo", "--windows", "2mo,2")
+    result = linreg("backtest", save(table), *options, "--json").json
+    assert result["periods"][:3] == ["2024-02-01", "2024-03-01", "2024-04-01"]
+    assert result["policies"]["sliding 2mo"] == result["policies"]["sliding 2 periods"]

@@ -24,6 +24,9 @@ FAULTS = {
     "lower case": (lambda week: week.assign(carrier=week.carrier.str.lower()), "'carrier'"),
     "new coding": (lambda week: week.assign(origin="K" + week.origin), "'origin'"),
     "shifted target": (lambda week: week.assign(arr_delay=week.arr_delay + 500), "'arr_delay'"),
+    "sorted target": (lambda week: week.assign(arr_delay=np.sort(week.arr_delay)), "'arr_delay'"),
+    "negated": (lambda week: week.assign(distance=-week.distance), "'distance'"),
+    "a few rows, empty": (lambda week: week.dropna()[:4].assign(hour=np.nan), "'hour'"),
     "delivered twice": (lambda week: WEEKS[5], "duplicate"),
     "delivered twice, re-sorted": (lambda week: WEEKS[5][::-1], "duplicate"),
 }
@@ -40,7 +43,7 @@ def delivered(weeks, layout, **roles):
 
 def memory_of(data):
     fit = trained(data)
-    return Ledger.of(data, merges_similar=False), Champion(1, fit.model, "", fit.rmse, False)
+    return Ledger.of(data), Champion(1, fit.model, "", fit.rmse, False)
 
 
 @pytest.mark.parametrize("layout", ["folder", "growing"])
@@ -60,6 +63,53 @@ def test_each_fault_is_found_and_named(layout):
         assert findings, name
         assert words in findings[0].problem
         assert findings[0].file == ("data/all.csv" if layout == "growing" else "data/012.csv")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda day: day, None),
+        (lambda day: day.assign(rooms=3), "'rooms' is 3 in all"),
+        (lambda day: day.assign(date=None), "time column 'date' is empty"),
+        (lambda day: day.assign(date=day.date.where(day.index > 5, "2042-01-21")), "leaps"),
+        (lambda day: day.assign(date="2024-03-30"), None),
+    ],
+)
+def test_a_day_is_checked_against_earlier_days(spoil, words):
+    def deliver(at, change=lambda day: day):
+        day = houses(60, at, f"2024-01-{at:02}", 1).assign(rate=1 + at / 50)  # one rate a day
+        save(change(day), f"data/{at:02}.csv")
+        return ingested("data", cache="cache", time="date", holdout=0.3) if at >= 20 else None
+
+    *_, before = map(deliver, range(1, 21))
+    findings = check(deliver(21, spoil), *memory_of(before), None)
+    assert [(each.file, words in each.problem) for each in findings] == [
+        ("data/21.csv", True)
+    ] * bool(words)
+
+
+@pytest.mark.parametrize("features", [(), ("area", "rooms")])
+def test_a_feature_cannot_quietly_drop_out_of_an_export(features):
+    def read(table, **roles):
+        return ingested(save(table), cache="cache", **{"features": features} | roles)
+
+    table = houses(600)
+    memory = memory_of(read(table[:500]))
+    emptied = table.assign(rooms=None)
+    assert (
+        "'rooms' was a feature, but now is empty" in check(read(emptied), *memory, None)[0].problem
+    )
+    assert check(read(emptied, exclude=("rooms",)), *memory, None) == []
+    if not features:
+        [finding] = check(read(table.drop(columns="rooms")), *memory, None)
+        assert "no longer has column 'rooms'" in finding.problem
+
+
+def test_of_two_new_copies_only_one_is_blamed():
+    memory = memory_of(delivered(WEEKS[:6], "folder"))
+    save(WEEKS[6], "data/006 (1).csv")
+    [finding] = check(delivered(WEEKS[:7], "folder"), *memory, None)
+    assert str(finding) == "data/006 (1).csv: is a duplicate of data/006.csv"
 
 
 def test_a_repeated_key_is_found():
@@ -88,7 +138,7 @@ def test_a_large_table_is_checked_through_its_smallest_hashes(monkeypatch):
 @pytest.mark.parametrize("rows", [60, 3000, 100_000])
 def test_only_columns_that_change_in_known_rows_are_volatile(rows):
     def volatile(before, after):
-        known = Ledger.of(ingested(save(before), cache="cache"), merges_similar=False)
+        known = Ledger.of(ingested(save(before), cache="cache"))
         return newly_volatile(known.cells, ingested(save(after), cache="cache"))
 
     table = houses(rows)

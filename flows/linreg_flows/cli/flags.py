@@ -74,6 +74,11 @@ def _read_config(path: Path) -> dict[str, Any]:
             f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
         ) from None
     options = {name.replace("-", "_"): value for name, value in stored.items()}
+    if options.get("accept"):
+        raise InputError(
+            f"{path}: accept would wave through whatever the file comes to hold; "
+            "give --accept to one run instead"
+        )
     if "no_intercept" in options:
         options["intercept"] = not options.pop("no_intercept")
     settings = {name: value for name, value in options.items() if name != "data"}

@@ -136,6 +136,11 @@ def _show_run(run: "Run", result: dict[str, Any]) -> None:
 
 def schedule(options: dict[str, Any], as_json: bool) -> None:
     when = parse(Scheduling, options)
+    if options.get("accept"):
+        raise InputError(
+            "--accept on a schedule would wave through whatever the file comes to hold; "
+            "run `linreg train` with it once instead"
+        )
     data = options.pop("data", None)
     options = {
         name: value for name, value in options.items() if name not in Scheduling.__struct_fields__
