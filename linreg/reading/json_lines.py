@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from linreg.base.errors import InputError
@@ -52,18 +53,33 @@ def _parse(data: bytes, first: int, label: str) -> pa.Table:
             pa.BufferReader(data), whole, pyarrow.json.ParseOptions(schema)
         )
 
+    def parsed() -> list[dict[str, Any]]:
+        return [_record(text, f"{label}, line {at}") for at, text in _numbered(data, first)]
+
     try:
         table = arrow(None)
     except pa.ArrowInvalid:
         # Arrow refuses a key that holds both numbers and text; the column rules judge those.
-        records = [_record(text, f"{label}, line {at}") for at, text in _numbered(data, first)]
+        records = parsed()
         names = dict.fromkeys(key for record in records for key in record)
         return pa.table({key: [as_cell(record.get(key)) for record in records] for key in names})
     # Dates stay the text that they were, with their zones.
     dated = [
         (field.name, pa.string()) for field in table.schema if pa.types.is_temporal(field.type)
     ]
-    return arrow(pa.schema(dated)).select(table.column_names) if dated else table
+    table = arrow(pa.schema(dated)).select(table.column_names) if dated else table
+    # Arrow makes floats of integers past 63 bits, which would change an identifier's digits.
+    huge = [
+        at
+        for at, column in enumerate(table.columns)
+        if pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2.0**63
+    ]
+    records = parsed() if huge else []
+    for at in huge:
+        cells = [record.get(table.column_names[at]) for record in records]
+        if not any(isinstance(cell, float) for cell in cells):
+            table = table.set_column(at, table.column_names[at], [list(map(as_cell, cells))])
+    return table
 
 
 def _record(text: bytes, where: str) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -92,3 +93,11 @@ def test_rows_with_only_missing_values_are_scored(model):
     for index in (True, False):
         pd.DataFrame({"area": [100, None, 300, None]}).to_csv("new.csv", index=index)
         assert list(predicted("new.csv")["flags"]) == ["", "filled area"] * 2
+
+
+def test_a_long_identifier_in_json_keeps_its_digits():
+    fit(save(houses()), "-o", "m.json")
+    rows = [row | {"id": 2**64 - 1 - at} for at, row in enumerate(houses(5).to_dict("records"))]
+    write("\n".join(map(json.dumps, rows)), "new.jsonl")
+    out = linreg("predict", "m.json", "new.jsonl").out
+    assert all(f",{row['id']}," in out for row in rows)
