@@ -1,5 +1,6 @@
 """A scikit-learn estimator over the same core as the command line."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,17 +10,19 @@ from typing import Any, Literal, Self
 import msgspec
 import numpy as np
 import pyarrow as pa
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from linreg.base import limits
 from linreg.base.arrays import Floats
-from linreg.base.errors import InputError
+from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Objective, Reading, Roles, Tuning
 from linreg.evaluation.coefficients import coefficient_table
 from linreg.features.design import Design
 from linreg.features.rows import Rows
+from linreg.features.schema import Schema, as_chunk
 from linreg.fitting import SOLVERS, Fit, Prepared, prepare, prepare_moments, run_only_solver
 from linreg.model import Model
 from linreg.reading.columns import Column
@@ -43,6 +46,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     n_features_in_: int
     _seen: Slice
+    _labels: list[Any]
 
     def __init__(
         self,
@@ -77,7 +81,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -102,6 +106,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("terms that cross a category need all its levels at once; use fit")
         if self._reads_tables:
             table = _with_roles(MemoryTable.of(X).table, y, sample_weight)
+            _refuse_late_columns(schema, table)
             schema = msgspec.structs.replace(
                 schema,
                 columns=(
@@ -169,11 +174,10 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _prepare(self, X: Any, y: Any, sample_weight: Any, objective: Objective) -> Prepared:
         if y is None:
             raise InputError("LinearRegression requires y to be passed, but the target y is None")
-        self._reads_tables = _is_table(X) and bool(
-            self.features or self.categorical or not _is_numeric(X)
-        )
+        features, categorical = _names(self.features), _names(self.categorical)
+        self._reads_tables = _is_table(X) and bool(features or categorical or not _is_numeric(X))
         if not self._reads_tables:
-            if self.features or self.categorical:
+            if features or categorical:
                 raise InputError("features and categorical need named columns: pass a data frame")
             rows = self._rows(X, y, sample_weight, reset=True)
             self._seen = summarise_matrix(rows, folds=objective.is_searched)
@@ -185,10 +189,9 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             table.num_columns,
             np.array(table.column_names, object),
         )
-        categorical = tuple(self.categorical or ())
         roles = Roles(
             _TARGET,
-            features=tuple(self.features or table.column_names),
+            features=features or tuple(table.column_names),
             categorical=categorical,
             numeric=tuple(
                 f.name for f in table.schema if _is_number(f.type) and f.name not in categorical
@@ -217,21 +220,26 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _matrix(self, X: Any, *, reset: bool) -> Floats:
         is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
         if is_plain and reset and not hasattr(self, "feature_names_in_"):
-            self.n_features_in_ = X.shape[1]
+            self.n_features_in_, self._labels = X.shape[1], []
             return np.asarray(X)
         if isinstance(X, pa.Table | pa.RecordBatch):
             X = X.to_pandas()
-        if (
-            not reset
-            and hasattr(X, "iloc")
-            and set(names := list(getattr(self, "feature_names_in_", []))) <= set(X)
-        ):
-            X = X[names or X.columns]
+        if reset:  # scikit-learn keeps only names that are text
+            self._labels = list(X.columns) if _is_table(X) else []
+        elif self._labels and _is_table(X) and set(self._labels) <= set(X.columns):
+            X = X[self._labels]
         finite = False if reset else "allow-nan"  # fitting finds infinities on its way
-        matrix: Floats = validate_data(
-            self, X, reset=reset, dtype=np.float64, ensure_all_finite=finite
+        matrix = validate_data(
+            self, X, reset=reset, dtype=np.float64, ensure_all_finite=finite, accept_sparse="csr"
         )
-        return matrix
+        if not issparse(matrix):
+            return np.asarray(matrix)
+        if math.prod(matrix.shape) > limits.SPARSE_CELLS:
+            raise InputError(
+                f"a sparse X is limited to {limits.SPARSE_CELLS:,} cells; pass a data frame with "
+                "the categories as they are, which needs no encoding"
+            )
+        return np.asarray(matrix.toarray())
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Rows:
         matrix = self._matrix(X, reset=reset)
@@ -250,6 +258,20 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return np.concatenate(design.map(function, X))
         matrix = self._matrix(X, reset=False)
         return function(Rows.of_matrix(matrix, np.broadcast_to(np.nan, len(matrix))))
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
+def _refuse_late_columns(schema: Schema, table: pa.Table) -> None:
+    for name in schema.unusable:
+        cells = as_chunk(table).find(name)
+        if schema.column(name).kind == "empty" and cells and cells.null_count < len(cells):
+            raise InputError(
+                f"column {quoted(name)} was empty in the first batch, which left it out; "
+                "name it in categorical, or give it a numeric type"
+            )
 
 
 def _is_table(X: Any) -> bool:

@@ -9,6 +9,8 @@ LEVELS = 1_000_000
 LEVEL_CELLS = 50_000_000
 # Levels of a category that is crossed with a number: each gets a slope.
 SLOPE_LEVELS = 200
+# A sparse matrix is made dense.
+SPARSE_CELLS = 250_000_000
 # Squares must neither overflow nor vanish.
 LARGEST_VALUE = 1e140
 SMALLEST_SPREAD = 1e-140

@@ -29,7 +29,7 @@ class Comparison(NamedTuple):
 
     @property
     def change(self) -> float:
-        return self.challenger / self.champion - 1
+        return self.challenger / self.champion - 1 if self.champion else 0.0
 
     def __str__(self) -> str:
         periods = f" in {self.periods} periods" if self.periods else ""
@@ -74,6 +74,8 @@ def compare(evaluation: Evaluation, champion: Model) -> Comparison | None:
     low, high = (max(after / before + side * margin, 0) ** (1 / power) - 1 for side in (-1, 1))
     measure = "MAE" if power == 1 else "RMSE"
     periods = count if count < len(unseen) else None
+    if before == after == floor:
+        before, after, low, high = 0, 0, 0, 0
     return Comparison(
         measure, len(unseen), periods, before ** (1 / power), after ** (1 / power), low, high
     )

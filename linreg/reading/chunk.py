@@ -48,6 +48,7 @@ class Chunk:
     first: bool
     last: bool = False  # True only where the reader knows it
     decimal: str | None = "point"  # None where the file does not say
+    totals: int = 0  # rows that were dropped as such
     is_typed: bool = False  # read before, so that units and zones are already dealt with
 
     def where(self, row: int) -> str:
@@ -72,6 +73,17 @@ class Source(Protocol):
     def label(self) -> str: ...
 
     def chunks(self, request: Request) -> Iterator[PendingChunk]: ...
+
+
+def without_views(table: pa.Table) -> pa.Table:
+    """Polars writes text as views, which few of Arrow's functions take."""
+    for at, kind in enumerate(table.schema.types):
+        if kind == pa.string_view():
+            table = table.set_column(at, table.column_names[at], table[at].cast(pa.string()))
+        elif pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
+            plain = pa.dictionary(pa.int32(), pa.string())
+            table = table.set_column(at, table.column_names[at], table[at].cast(plain))
+    return table
 
 
 def row_locator(offset: int) -> Callable[[int], str]:

@@ -19,6 +19,7 @@ _SHAPE = (
     rf"|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}"
     rf"|{_MONTH} \d\d?,? \d{{4}})(?:,?[ T]\d\d?:\d\d.*)?$"
     rf"|^(?:(?:19|20)\d\d-(?:0[1-9]|1[0-2])|(?:{_MONTH} |\d\d/)(?:19|20)\d\d)$|{COMPACT}"
+    rf"|^(?:19|20)\d\d(?:[ -]{_MONTH}|[ -]?Q[1-4])$|^Q[1-4][ -](?:19|20)\d\d$"
 )
 _YEARS, _MONTHS = ("%Y", "%y"), ("%b", "%B", "%b.")
 _NAMED = [
@@ -32,6 +33,7 @@ _NAMED = [
 ]
 _CERTAIN = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y-%m", "%m/%Y", "%b %Y", "%B %Y"),
+    *(f"%Y{gap}{month}" for gap in " -" for month in _MONTHS),
     *(weekday + named for weekday in ("", "%A, ", "%a, ") for named in _NAMED),
 ]
 _ORDERED = {
@@ -99,7 +101,7 @@ def parse(text: pa.Array, order: str | None) -> tuple[pa.Array, pa.Array | None]
     import pandas as pd
 
     encoded = text.dictionary_encode()
-    distinct = encoded.dictionary
+    distinct = _quarters_as_months(encoded.dictionary)
     spellings = _CERTAIN + _ORDERED[order or settle_order(distinct)]
     cells = distinct.to_numpy(zero_copy_only=False)
     instants = np.full(len(cells), np.datetime64("NaT"), "datetime64[us]")
@@ -114,6 +116,14 @@ def parse(text: pa.Array, order: str | None) -> tuple[pa.Array, pa.Array | None]
     values = pa.array(instants, from_pandas=True).take(encoded.indices)
     bad = pc.and_(values.is_null(), text.is_valid())
     return values, bad if bad.true_count else None
+
+
+def _quarters_as_months(text: pa.Array) -> pa.Array:
+    if pc.any(pc.match_substring(text, "q", ignore_case=True)).as_py():
+        for quarter in range(1, 5):
+            pattern = rf"(?i)^(?:(\d{{4}})[ -]?Q{quarter}|Q{quarter}[ -](\d{{4}}))$"
+            text = pc.replace_substring_regex(text, pattern, rf"\1\2-{3 * quarter - 2:02}")
+    return text
 
 
 def _spelling_of(cell: str, spellings: list[str]) -> str | None:

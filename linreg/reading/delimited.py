@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -31,15 +31,15 @@ def read(open_stream: Callable[[], Any], label: str, request: Request) -> Iterat
         everything = replace(request, wanted=None, head_only=False)
         return (parse for _, parse in islice(_blocks(open_stream, label, everything), most))
 
+    @cache
     def search(most: int | None = None) -> list[totals.Place]:
         return totals.find_totals(parse() for parse in whole_chunks(most))
 
     def refusing_totals(text: bytes, parse: PendingChunk) -> Chunk:
         chunk = parse()
-        if totals.ends_oddly(text, chunk):
-            found = search()
-        else:
-            found = search(1) if chunk.first and totals.has_label(text) else []
+        found = search() if totals.looks_odd(text, chunk) else []
+        if not found and chunk.first and totals.has_label(text):
+            found = search() if chunk.last else search(1)
         for number, row in found[:1]:
             where = next(islice(whole_chunks(), number, None))().where(row)
             raise InputError(
@@ -60,7 +60,10 @@ def _without(rows: list[int], parse: PendingChunk) -> Chunk:
     chunk = parse()
     kept = np.setdiff1d(np.arange(len(chunk.table)), rows)
     return replace(
-        chunk, table=chunk.table.take(kept), locate=lambda row: chunk.locate(int(kept[row]))
+        chunk,
+        table=chunk.table.take(kept),
+        locate=lambda row: chunk.locate(int(kept[row])),
+        totals=len(rows),
     )
 
 

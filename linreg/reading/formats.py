@@ -20,6 +20,7 @@ from linreg.reading.chunk import (
     clean_header,
     matching,
     row_locator,
+    without_views,
 )
 from linreg.reading.inference import is_plain_float
 from linreg.reading.memory import batch_rows
@@ -88,11 +89,14 @@ def _batches(
     cleaned = dict(zip(schema.names, header, strict=True))
     offset = 0
     for batch in batches:
-        table = pa.table(batch).rename_columns([cleaned[name] for name in batch.schema.names])
+        table = without_views(pa.table(batch)).rename_columns(
+            [cleaned[name] for name in batch.schema.names]
+        )
         yield partial(Chunk, table, header, label, row_locator(offset), offset == 0)
         offset += len(batch)
     if not offset:
-        yield partial(Chunk, schema.empty_table().rename_columns(header), header, label, str, True)
+        table = without_views(schema.empty_table()).rename_columns(header)
+        yield partial(Chunk, table, header, label, str, True)
 
 
 def _parquet(
@@ -122,9 +126,15 @@ def _parquet(
 
 def _parquet_head(file: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Each column's first page can be a megabyte, so those that their type settles stay empty."""
-    names = [field.name for field in schema if not is_plain_float(field)] or schema.names[:1]
+    # Parquet keeps a category only if its levels are text; pandas notes the others.
+    notes = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+    declared = {each["field_name"] for each in notes if each.get("pandas_type") == "categorical"}
+    names = [f.name for f in schema if f.name in declared or not is_plain_float(f)] or schema.names[
+        :1
+    ]
     for batch in file.iter_batches(HEAD_ROWS, columns=names):
         cells = dict(zip(batch.schema.names, batch.columns, strict=True))
+        cells |= {name: cells[name].dictionary_encode() for name in declared & set(cells)}
         columns = [cells.get(field.name) or pa.nulls(len(batch), field.type) for field in schema]
         yield pa.record_batch(columns, schema.names)
 

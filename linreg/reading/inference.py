@@ -51,7 +51,7 @@ def native_column(name: str, cells: pa.ChunkedArray) -> Column | None:
     kind = cells.type
     if not is_flat(kind):
         return Column(name, "ignored", "does not hold single values")
-    if pa.types.is_dictionary(kind) and not is_text(kind):
+    if pa.types.is_dictionary(kind) and (not is_text(kind) or _has_numeric_levels(cells)):
         return Column(name, "category", "is stored as a category")
     if pa.types.is_integer(kind) and _any_match(cells[:1].cast(pa.string()), dates.COMPACT):
         return None
@@ -63,6 +63,11 @@ def native_column(name: str, cells: pa.ChunkedArray) -> Column | None:
     if pa.types.is_duration(kind) or (numeric and not _is_named_like_a_label(name)):
         return Column(name, "number")
     return None
+
+
+def _has_numeric_levels(cells: pa.ChunkedArray) -> bool:
+    """Stored as a category, digits are levels. Other text may yet be dates or identifiers."""
+    return bool(numbers.looks_numeric(cells.cast(pa.string()).combine_chunks()).true_count)
 
 
 def is_plain_float(field: pa.Field) -> bool:
@@ -90,7 +95,9 @@ def infer(name: str, census: Census, *, quantity: bool) -> Column:
     if whole and census.rows(pc.match_substring_regex(text, dates.COMPACT)) == filled:
         return Column(name, "date")
     bare, units = (text, None) if whole else numbers.split_units(text)
-    numeric = numbers.looks_numeric(bare)
+    numeric, dated = numbers.looks_numeric(bare), dates.looks_like_date(text)
+    if not whole:  # 1987 Feb is no number with a unit
+        numeric = pc.and_not(numeric, pc.and_(dated, pc.not_equal(bare, text)))
     # Measurements stay numbers even if most rows hold one of a few words, such as "pending".
     measured = numeric.true_count >= 20 and numeric.false_count <= 3 and _any_match(text, _FRACTION)
     if measured or 2 * census.rows(numeric) > filled:
@@ -99,7 +106,7 @@ def infer(name: str, census: Census, *, quantity: bool) -> Column:
         return _number(name, census, text, units, may_be_code=whole and not quantity)
     if census.rows(numbers.looks_boolean(text)) == filled:
         return Column(name, "boolean")
-    if 2 * census.rows(dates.looks_like_date(text)) > filled:
+    if 2 * census.rows(dated) > filled:
         return Column(name, "date", date_order=dates.settle_order(text))
     return _levels(name, text, distinct, filled, "")
 

@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base.errors import InputError
-from linreg.reading.chunk import HEAD_ROWS, Chunk, PendingChunk, Request, clean_header, row_locator
+from linreg.reading.chunk import (
+    HEAD_ROWS,
+    Chunk,
+    PendingChunk,
+    Request,
+    clean_header,
+    row_locator,
+    without_views,
+)
 
 
 def batch_rows(columns: int) -> int:
@@ -33,7 +41,7 @@ class MemoryTable:
             data = pa.table([_arrow(cells) for _, cells in pairs], [str(name) for name, _ in pairs])
         if isinstance(data, np.ndarray):
             raise InputError("columns are matched by name, so pass a data frame, not an array")
-        table = pa.table(data)
+        table = without_views(pa.table(data))
         return cls(table.rename_columns(list(clean_header(table.column_names, "the table"))))
 
     def chunks(self, request: Request) -> Iterator[PendingChunk]:

@@ -59,6 +59,16 @@ def is_number(cell: str) -> bool:
     return any(pattern.match(" ".join(cell.split())) for pattern in _COMPILED.values())
 
 
+def unit_of(cell: str) -> str | None:
+    """Empty for a bare number, and None for a cell that is no number."""
+    if is_number(cell):
+        return ""
+    parts = re.match(_WITH_UNIT, cell.strip())
+    return (
+        (parts["before"] + parts["after"]).strip() if parts and is_number(parts["number"]) else None
+    )
+
+
 def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Each tidy cell's number and its unit. A cell of another shape stays as it is."""
     text = pc.replace_substring_regex(text, r"^\((.*\d.*)\)$", r"-\1")  # accountants' minus

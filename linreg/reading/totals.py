@@ -15,9 +15,10 @@ from linreg.reading.columns import is_text, to_floats
 _WORDS = r"(?i)tota|sum|gesamt|合计|总计|合計|average|avg|mean"
 _TOTAL = r"(?i)\b(?:(?:sub-?)?totals?|totale|totaal|sum|summe|gesamt\w*)\b|合计|总计|合計"
 _AVERAGE = r"(?i)^\s*(?:average|avg|mean)\b"
+_STATISTIC = r"(?i)^\s*(?:median|min|minimum|max|maximum|count|std\.? ?(?:dev\w*)?)\W*$"
 _PLAINLY_TOTAL = r"(?i)^\s*(?:grand )?totals?\s*:?\s*$"
-_MOST_TRIED = 200
-_END_ROWS, _NEIGHBOURS, _TAIL_BYTES = 3, 2000, 2**16
+_ENOUGH_TRIED = 200
+_FOOTER_ROWS, _NEIGHBOURS, _TAIL_BYTES = 12, 2000, 2**16
 _CLEARANCE = 1.2  # a sum stands this far clear of its terms
 
 Place = tuple[int, int]  # a chunk's number, and a row in it
@@ -28,19 +29,24 @@ def has_label(text: bytes) -> bool:
     return bool(pc.match_substring_regex(pa.array([text]).view(pa.string()), _WORDS).true_count)
 
 
-def ends_oddly(text: bytes, chunk: Chunk) -> bool:
-    """Whether a file's first or last rows differ enough from their neighbours to be totals."""
+def looks_odd(text: bytes, chunk: Chunk) -> bool:
+    """Whether some rows differ enough from their neighbours to be totals of the whole file."""
+    table = chunk.table
     if chunk.last:
-        *before, last = text[-_TAIL_BYTES:].rstrip(b' \t\r\n,;|"').splitlines() or [b""]
-        if has_label(last) and not has_label(b"".join(before[: -_END_ROWS + 1])):
+        lines = text[-_TAIL_BYTES:].rstrip(b' \t\r\n,;|"').splitlines()
+        footer, before = b"".join(lines[-_FOOTER_ROWS:]), b"".join(lines[:-_FOOTER_ROWS])
+        if has_label(footer) and not has_label(before):
             return True
-        sizes = np.abs(_numbers(chunk.table[-_NEIGHBOURS:], chunk.decimal))
-        if _stand_out(sizes[-_END_ROWS:], sizes[:-_END_ROWS]):
+        sizes = np.abs(_numbers(table[-_NEIGHBOURS:], chunk.decimal))
+        if _stand_out(sizes[-_FOOTER_ROWS:], sizes[:-_FOOTER_ROWS]):
             return True
-    if chunk.first and not chunk.last and has_label(text[:_TAIL_BYTES]):
-        sizes = np.abs(_numbers(chunk.table[:_NEIGHBOURS], chunk.decimal))
-        return _stand_out(sizes[:_END_ROWS], sizes[_END_ROWS:])
-    return False
+    if chunk.first:
+        sizes = np.abs(_numbers(table[:_NEIGHBOURS], chunk.decimal))
+        return _stand_out(sizes[:1], sizes[1:])
+    # Between the ends, a total of so many rows outweighs much of its block.
+    parsed = (np.abs(each.to_numpy()) for each in table.columns if each.type == pa.float64())
+    towers = any(np.fmax.reduce(each, initial=0) > np.nansum(each[::16]) for each in parsed)
+    return towers and has_label(text)
 
 
 def _stand_out(sizes: Floats, usual: Floats) -> bool:
@@ -61,15 +67,17 @@ class _Terms(NamedTuple):
             sums = np.array([part.sum(axis=0) for part in parts], np.float64)
         return cls(sums, np.abs(filled).max(axis=0, initial=0))
 
-    def plus(self, values: Floats) -> "_Terms":
-        more = _Terms.of(values)
+    def plus(self, more: "_Terms | Floats") -> "_Terms":
+        more = more if isinstance(more, _Terms) else _Terms.of(more)
         return _Terms(self.sums + more.sums, np.maximum(self.largest, more.largest))
 
-    def add_up_to(self, row: Floats) -> Mask:
+    def come_to(self, row: Floats) -> Mask:
         """Rounded cells need not add up exactly."""
-        size = np.abs(self.sums[2])
-        close = np.abs(row - self.sums[2]) <= 1e-3 * size
-        return np.asarray(close & (self.sums[1] >= 2) & (size > _CLEARANCE * self.largest))
+        return np.asarray((np.abs(row - self.sums[2]) <= 1e-3 * np.abs(self.sums[2])) & (row != 0))
+
+    def add_up_to(self, row: Floats) -> Mask:
+        is_clear = (self.sums[1] >= 2) & (np.abs(self.sums[2]) > _CLEARANCE * self.largest)
+        return np.asarray(self.come_to(row) & is_clear)
 
     def average_to(self, row: Floats) -> Mask:
         with np.errstate(all="ignore"):
@@ -93,45 +101,102 @@ class _Row(NamedTuple):
 
 
 def find_totals(chunks: Iterable[Chunk]) -> list[Place]:
-    """Rows labelled as a total or an average whose numbers bear that out, and a last sum."""
-    places: list[Place] = []
-    tried: list[_Row] = []
-    rows = plainly_total = 0
+    """Labelled rows whose numbers bear the label out, and sums of the file at either end of it."""
+    search: _Search | None = None
     for number, chunk in enumerate(chunks):
+        search = search or _Search(chunk.table.num_columns)
+        search.add(number, chunk)
+    return sorted({*search.labelled_totals(), *search.at_the_ends()}) if search else []
+
+
+class _Search:
+    """Keeps the labelled rows, and the sums of the sections between them."""
+
+    def __init__(self, columns: int) -> None:
+        self._nothing = nothing = _Terms.of(np.zeros((0, columns)))
+        self._labelled: dict[Place, _Row] = {}
+        self._sections = [nothing]
+        self._everything = self._unlabelled = self._after_first = nothing
+        self._first: _Row | None = None
+        self._footer: set[Place] = set()
+        self._rows = self._plainly_total = 0
+        self._is_hopeless = False  # the labels have proved to be ordinary words here
+
+    def add(self, number: int, chunk: Chunk) -> None:
         table, values = chunk.table, _numbers(chunk.table, chunk.decimal)
-        if not number:
-            nothing = unlabelled = _Terms.of(values[:0])
-            sections, before_last = [nothing], [nothing, nothing]
-        averages = _labelled(table, _AVERAGE)
+        averages, statistics = _labelled(table, _AVERAGE), _labelled(table, _STATISTIC)
         labelled = averages | _labelled(table, _TOTAL)
-        marked, start = np.flatnonzero(labelled).tolist(), 0
-        for row in marked[: _MOST_TRIED - len(tried)]:
-            tried.append(_Row(values[row].copy(), True, averages[row]))
-            sections[-1:], start = [sections[-1].plus(values[start:row]), nothing], row + 1
-        sections[-1] = sections[-1].plus(values[start:])
-        unlabelled = unlabelled.plus(values[~labelled])
-        body = slice(-1 if chunk.last else None)
-        before_last = [
-            before_last[0].plus(values[body]),
-            before_last[1].plus(values[body][~labelled[body]]),
+        plainly_total, ordinary = _labelled(table, _PLAINLY_TOTAL), ~labelled & ~statistics
+        self._rows += len(table)
+        self._plainly_total += int(plainly_total.sum())
+
+        def row_at(at: int) -> _Row:
+            return _Row(values[at].copy(), labelled[at], averages[at])
+
+        start = 0
+        for at in np.flatnonzero(labelled).tolist():
+            if len(self._labelled) == _ENOUGH_TRIED and not self._is_hopeless:
+                self._is_hopeless = not self.labelled_totals()
+            if self._is_hopeless:
+                break
+            self._labelled[number, at] = row_at(at)
+            self._sections[-1:] = [self._sections[-1].plus(values[start:at]), self._nothing]
+            start = at + 1
+        self._sections[-1] = self._sections[-1].plus(values[start:])
+        if chunk.first and len(table):
+            self._first = row_at(0)
+        self._after_first = self._after_first.plus(values[int(chunk.first) :])
+        footer = range(max(len(table) - _FOOTER_ROWS, 0) if chunk.last else len(table), len(table))
+        self._count(values[: footer.start], ordinary[: footer.start])
+        # A footer starts at or after the last row that could be an observation.
+        observed = ordinary & ~np.isnan(values).all(axis=1)
+        last = max((at for at in footer if observed[at]), default=footer.start)
+        for at in footer:
+            is_plain = self._plainly_total == 1 and plainly_total[at]
+            sums_up = any(map(row_at(at).sums_up, (self._everything, self._unlabelled)))
+            if (at >= last and (is_plain or sums_up)) or (labelled[at] and sums_up):
+                self._footer.add((number, at))
+            self._count(values[at : at + 1], ordinary[at : at + 1])
+        if self._footer:
+            self._footer |= {
+                (number, at) for at in footer if at > last and (averages | statistics)[at]
+            }
+
+    def _count(self, values: Floats, ordinary: Mask) -> None:
+        self._everything = self._everything.plus(values)
+        self._unlabelled = self._unlabelled.plus(values[ordinary])
+
+    def at_the_ends(self) -> set[Place]:
+        on_top = self._first is not None and self._first.sums_up(self._after_first)
+        return self._footer | ({(0, 0)} if on_top else set()) if self._rows >= 4 else set()
+
+    def labelled_totals(self) -> list[Place]:
+        rows, sections = list(self._labelled.values()), self._sections
+        borne_out = [
+            self._rows >= 4 and any(map(row.sums_up, (*sections[at : at + 2], self._unlabelled)))
+            for at, row in enumerate(rows)
         ]
-        places += [(number, row) for row in marked]
-        rows += len(table)
-        plainly_total += int(_labelled(table, _PLAINLY_TOTAL).sum()) if marked else 0
-    if rows < 4:
-        return []
-    borne_out = [
-        any(map(row.sums_up, (*sections[at : at + 2], unlabelled))) for at, row in enumerate(tried)
-    ]
-    if len(places) > 10:  # among many labelled rows, a few sums are chance; most are a pattern
-        borne_out = [2 * sum(borne_out) > len(tried)] * len(places)
-    found = {place for place, is_total in zip(places, borne_out, strict=True) if is_total}
-    if chunk.last and len(table):
-        last = _Row(values[-1], labelled[-1], averages[-1])
-        is_plain = plainly_total == 1 and _labelled(table[-1:], _PLAINLY_TOTAL)[0]
-        if is_plain or any(map(last.sums_up, before_last)):
-            found.add((number, len(table) - 1))
-    return sorted(found)
+        if len(rows) > 10:  # among many labelled rows, a few sums are chance; most are a pattern
+            is_pattern = 2 * sum(borne_out) > len(rows)
+            borne_out = [
+                is_pattern and (sure or self._may_be_total(rows, at))
+                for at, sure in enumerate(borne_out)
+            ]
+        return [
+            place for place, is_total in zip(self._labelled, borne_out, strict=True) if is_total
+        ]
+
+    def _may_be_total(self, rows: list[_Row], at: int) -> bool:
+        """Of one row, of other totals, or of a section with a shop named Total in it."""
+        row, sections = rows[at], self._sections[at : at + 2]
+        if at:
+            sections.append(
+                sections[0].plus(self._sections[at - 1]).plus(rows[at - 1].values[None])
+            )
+        is_large = bool((np.abs(row.values) > self._unlabelled.largest).any())
+        return (
+            row.is_average or is_large or any(each.come_to(row.values).any() for each in sections)
+        )
 
 
 def _labelled(table: pa.Table, pattern: str) -> Mask:
@@ -163,6 +228,5 @@ def _numeric_columns(table: pa.Table, decimal: str | None) -> Iterator[tuple[int
             yield at, column.combine_chunks()
             continue
         some = [cell or "" for cell in (*column[1:3].to_pylist(), *column[-2:].to_pylist())]
-        if any(numbers.is_number(cell.strip("$€£ ")) for cell in some):
-            unit = next((each for each in "$€£" if each in "".join(some)), "")
-            yield at, numbers.parse(_text(column), decimal, unit)[0]
+        if units := [unit for unit in map(numbers.unit_of, some) if unit is not None]:
+            yield at, numbers.parse(_text(column), decimal, max(units))[0]

@@ -139,3 +139,18 @@ def test_any_layout_in_memory_gives_the_same_fit(shape):
         packed["values"],
     ):
         np.testing.assert_allclose(LinearRegression().fit(layout, y).coef_, expected, atol=1e-12)
+
+
+def test_columns_with_number_labels_are_matched_by_label():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 2)), columns=[10, 20])
+    y = X[10] - 3 * X[20]
+    np.testing.assert_allclose(LinearRegression().fit(X, y).predict(X[[20, 10]]), y, atol=1e-12)
+
+
+def test_a_text_column_that_starts_empty_is_not_lost():
+    X = pd.DataFrame({"x": np.arange(40.0) % 7, "group": [None] * 10 + ["a", "b"] * 15})
+    y = X.x + 10 * (X.group == "b")
+    with pytest.raises(InputError, match="'group' was empty in the first batch"):
+        LinearRegression().partial_fit(X[:10], y[:10]).partial_fit(X[10:], y[10:])
+    model = LinearRegression(categorical="group")
+    assert model.partial_fit(X[:10], y[:10]).partial_fit(X[10:], y[10:]).score(X, y) > 1 - 1e-12

@@ -101,3 +101,9 @@ def test_a_long_identifier_in_json_keeps_its_digits():
     write("\n".join(map(json.dumps, rows)), "new.jsonl")
     out = linreg("predict", "m.json", "new.jsonl").out
     assert all(f",{row['id']}," in out for row in rows)
+
+
+def test_spaces_in_cells_survive_an_untidy_file(model):
+    write('note,city,area,rooms\n a,Graz,50,2\n"b\nc",Graz,60,2\n', "new.csv")
+    scored = pd.read_csv(io.StringIO(linreg("predict", "m.json", "new.csv").out))
+    assert scored.note.tolist() == [" a", "b\nc"]

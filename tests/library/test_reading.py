@@ -310,6 +310,8 @@ def test_totals_are_found_wherever_they_stand(size, options, request):
         return pd.DataFrame([{"city": label, "area": part.area.mean(), "price": part.price.sum()}])
 
     a, b = table[:1400], table[1400:]
+    notes = [pd.DataFrame({"date": ["Source: ERP"] * 4})]
+    one_shop = table.assign(city=table.city.where(table.index != 150, "Total Wine"))
     tens = [table[at : at + 10] for at in range(0, 3000, 10)]
     for rows, parts in (
         (table, [total("Total", table), table]),
@@ -321,7 +323,21 @@ def test_totals_are_found_wherever_they_stand(size, options, request):
         (table, [table, total("", table).drop(columns="area")]),
         (table, [table, total("Average", table).assign(price=table.price.mean())]),
         (graded, [graded, total("Sum", table)]),
+        (graded, [graded, total("Total", table), *notes]),
+        (table, [total("All", table), table]),
+        (table, [table, total("", table), *notes]),
+        (table, [table, total("Min", a[:1]), total("Total", table), total("Max", b[:1])]),
+        (table, [table[:2000], total("Total", table[:2000]), table[2000:]]),
+        (
+            one_shop,
+            [
+                part
+                for at in range(0, 3000, 100)
+                for part in (one_shop[at : at + 100], total("Subtotal", one_shop[at : at + 100]))
+            ],
+        ),
     ):
+        options = options or ("--exclude", "date")
         clean = coefficients(save(rows, "clean.csv"), *options)
         assert "--totals" in fit(save(pd.concat(parts)[table.columns]), *options).error
         dropped = coefficients("table.csv", "--totals", "drop", *options)
@@ -396,3 +412,39 @@ def test_one_zero_padded_code_anywhere_makes_levels(place, monkeypatch):
     table.loc[place, "rooms"] = "007"
     for columns in (["rooms", "price"], ["price", "rooms"]):
         assert "rooms=007" in coefficients(save(table[columns]))
+
+
+def test_totals_with_units_are_found_and_counted():
+    table = pd.concat([TABLE, pd.DataFrame([{"city": "All", "price": TABLE.price.sum()}])])
+    save(table.assign(price=table.price.map("{:.2f} USD".format)))
+    assert "line 302 looks like a totals row" in fit("table.csv").error
+    assert "Left out 1 row as totals." in fit("table.csv", "--totals", "drop").json["notices"]
+
+
+@pytest.mark.parametrize("spell", ["{0.year} Q{0.quarter}", "Q{0.quarter}-{0.year}", "{0:%Y %b}"])
+def test_quarters_and_months_are_dates(spell):
+    starts = pd.to_datetime(houses(days=3000).date).dt.to_period("Q").dt.start_time
+    expected = coefficients(save(TABLE.assign(date=starts)))
+    assert coefficients(save(TABLE.assign(date=starts.map(spell.format)))) == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_digits_stored_as_a_category_are_levels(kind):
+    table = TABLE.assign(rooms=TABLE.rooms.astype(kind).astype("category"))
+    assert "rooms=2" in coefficients(save(table, "t.parquet"))
+
+
+def test_text_stored_as_views_reads_and_scores(clean):
+    table = pa.table(TABLE)
+    views = [table[name].combine_chunks().cast(pa.string_view()) for name in ("date", "city")]
+    table = table.set_column(0, "date", views[0]).set_column(
+        1, "city", views[1].dictionary_encode()
+    )
+    with pa.ipc.new_file("t.arrow", table.schema) as writer:
+        writer.write_table(table)
+    assert coefficients("t.arrow", "-o", "m.json") == clean
+    for output in ("o.csv", "o.parquet", "o.arrow"):
+        assert linreg("predict", "m.json", "t.arrow", "-o", output).status == 0
+    assert pd.read_csv("o.csv").city.tolist() == TABLE.city.tolist()
