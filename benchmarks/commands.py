@@ -62,11 +62,12 @@ def predict():
     )
     command(LINREG, "train", data, "--target", "y", "--solvers", "analytic")
     command(*PEER, data, "y")
-    command(LINREG, "predict", "y", data, "-o", "ours.parquet")
-    ours = command(LINREG, "predict", "y", rows, "-o", "ours.parquet")
-    theirs = command(
-        sys.executable, ROOT / "benchmarks" / "peer_prediction.py", rows, "theirs.parquet"
-    )
+    peer = (sys.executable, ROOT / "benchmarks" / "peer_prediction.py", rows, "theirs.parquet")
+    runs = [
+        (command(LINREG, "predict", "y", rows, "-o", "ours.parquet"), command(*peer))
+        for _ in range(4)
+    ]
+    ours, theirs = (typical(list(side)) for side in zip(*runs[1:], strict=True))
     both = [
         pq.read_table(path, columns=["prediction"])[0].to_numpy()
         for path in ("ours.parquet", "theirs.parquet")
@@ -79,7 +80,10 @@ def predict():
         theirs.seconds,
         "3×",
     )
-    note(f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB")
+    note(
+        f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB; "
+        f"the first round took {span(runs[0][0].seconds)} against {span(runs[0][1].seconds)}"
+    )
 
 
 def scale():

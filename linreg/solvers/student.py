@@ -17,7 +17,8 @@ from linreg.summaries.moments import Moments
 
 _MOST_STEPS = 500
 _FREEDOM_RANGE = (1.0, 200.0)
-_RESIDUALS_KEPT = 50_000
+# Squared residuals are tallied in bins under 1% wide, by their leading bits.
+_BIN_SHIFT, _FIRST_BIN, _BINS = 45, (1023 - 40) << 7, 120 << 7
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,10 @@ class StudentLikelihood:
         for step in range(self.tuning.max_epochs or _MOST_STEPS):
             look = partial(_weigh, problem, base.coefficients(point), variance, freedom)
             parts: list[Moments] = []
-            samples: list[Floats] = []
-            total = 0.0
-            for moments, log_density, sample in rows.map(look):
+            total, tally = 0.0, np.zeros((2, _BINS))
+            for moments, log_density, its_tally in rows.map(look):
                 parts = [Moments.merge([*parts, moments])]
-                total, samples = total + log_density, [*samples, sample]
+                total, tally = total + log_density, tally + its_tally
             log_likelihood = total - count * math.log(variance) / 2
             if settled := abs(log_likelihood - previous) < max(1e-7, 1e-9 * count):
                 break
@@ -56,9 +56,9 @@ class StudentLikelihood:
             factor = Factor.cholesky(weighted)
             point = _moved(factor.minimum, weighted, base)
             progress.record(point, step + 1)
-            squares, weights = np.concatenate(samples, axis=1)
-            freedom = _best_freedom(squares, weights)
-            variance = max(factor.floor, least_variance)
+            sums, weights = tally[:, tally[1] > 0]
+            freedom, stretch = _best_freedom(sums / weights, weights, freedom)
+            variance = max(factor.floor * stretch, least_variance)
             if settled := variance == least_variance:  # most rows fit exactly
                 break
         solution = progress.solution()
@@ -73,11 +73,11 @@ def _weigh(
 ) -> tuple[Moments, float, Floats]:
     squares = (problem.design.apply(rows, coefficients) - rows.target) ** 2 / variance
     weights = rows.weight_column() * (problem.moments.rows / problem.moments.weight)
-    stride = problem.moments.rows // _RESIDUALS_KEPT + 1
+    bins = np.clip((squares.view(np.int64) >> _BIN_SHIFT) - _FIRST_BIN, 0, _BINS - 1)
     return (
         Moments.of(rows.reweighted((freedom + 1) / (freedom + squares))),
         float(weights @ _log_density(squares, freedom)),
-        np.array([squares[::stride], weights[::stride]]),
+        np.array([np.bincount(bins, each, _BINS) for each in (weights * squares, weights)]),
     )
 
 
@@ -88,15 +88,26 @@ def _log_density(squares: Floats, freedom: float) -> Floats:
     return constant - (freedom + 1) / 2 * np.log1p(squares / freedom)
 
 
-def _best_freedom(squares: Floats, weights: Floats) -> float:
+def _best_freedom(squares: Floats, weights: Floats, before: float) -> tuple[float, float]:
+    """The best ν, and the factor by which σ² moves with it. One at a time, the two only creep."""
     from scipy.optimize import minimize_scalar
 
-    best = minimize_scalar(
-        lambda log_freedom: -weights @ _log_density(squares, math.exp(log_freedom)),
-        bounds=np.log(_FREEDOM_RANGE),
-        method="bounded",
-    )
-    return math.exp(best.x)
+    shares = weights / weights.sum()
+
+    def best_variance(freedom: float) -> float:
+        log_variance = 0.0
+        for _ in range(3):  # Newton's steps, from a start that comes ever closer
+            part = squares / (squares + freedom * math.exp(log_variance))
+            slope, curvature = shares @ part - 1 / (freedom + 1), shares @ (part * (1 - part))
+            log_variance += float(np.clip(slope / max(curvature, 1e-300), -1, 1))
+        return math.exp(log_variance)
+
+    def loss(log_freedom: float) -> float:
+        variance = best_variance(freedom := math.exp(log_freedom))
+        return math.log(variance) / 2 - float(shares @ _log_density(squares / variance, freedom))
+
+    freedom = math.exp(minimize_scalar(loss, bounds=np.log(_FREEDOM_RANGE), method="bounded").x)
+    return freedom, best_variance(freedom) / best_variance(before)
 
 
 def _moved(point: Floats, source: Quadratic, target: Quadratic) -> Floats:

@@ -26,7 +26,7 @@ from linreg.summaries.summary import (
     smallest,
 )
 
-_BATCHES_PER_MERGE = 8
+_BATCHES_PER_MERGE = 5
 _ANY_HASH = np.uint64(2**64 - 1)
 
 
