@@ -18,7 +18,7 @@ _SHAPE = (
     r"(?i)^(?:[a-z]{3,9},? )?(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](?:\d\d){1,2}"
     rf"|\d\d?\.\d\d?\.\d{{4}}|\d\d\.\d\d\.\d\d|\d\d?[- ]?{_MONTH}[- ]?\d{{2,4}}"
     rf"|{_MONTH} \d\d?,? \d{{4}})(?:,?[ T]\d\d?:\d\d.*)?$"
-    rf"|^(?:(?:19|20)\d\d-(?:0[1-9]|1[0-2])|(?:{_MONTH} |\d\d/)(?:19|20)\d\d)$|{COMPACT}"
+    rf"|^(?:(?:19|20)\d\d-(?:0[1-9]|1[0-2])|(?:{_MONTH}[ -]|\d\d/)(?:19|20)\d\d)$|{COMPACT}"
     rf"|^(?:19|20)\d\d(?:[ -]{_MONTH}|[ -]?Q[1-4])$|^Q[1-4][ -](?:19|20)\d\d$"
 )
 _YEARS, _MONTHS = ("%Y", "%y"), ("%b", "%B", "%b.")
@@ -32,7 +32,8 @@ _NAMED = [
     *(f"{month} %d{comma} %Y" for month in _MONTHS for comma in (",", "")),
 ]
 _CERTAIN = [
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y-%m", "%m/%Y", "%b %Y", "%B %Y"),
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y-%m", "%m/%Y"),
+    *(f"{month}{gap}%Y" for gap in " -" for month in _MONTHS),
     *(f"%Y{gap}{month}" for gap in " -" for month in _MONTHS),
     *(weekday + named for weekday in ("", "%A, ", "%a, ") for named in _NAMED),
 ]

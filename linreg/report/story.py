@@ -125,7 +125,7 @@ def column_fates(schema: Schema, design: Design) -> list[tuple[str, str]]:
         (
             name,
             "; ".join(used)
-            or (f"left out: {kinds[name].reason}" if kinds[name].reason else "not used"),
+            or (f"left out: {kinds[name].reason}" if name in schema.unusable else "not used"),
         )
         for name, used in uses.items()
     ]

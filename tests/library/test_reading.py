@@ -421,7 +421,9 @@ def test_totals_with_units_are_found_and_counted():
     assert "Left out 1 row as totals." in fit("table.csv", "--totals", "drop").json["notices"]
 
 
-@pytest.mark.parametrize("spell", ["{0.year} Q{0.quarter}", "Q{0.quarter}-{0.year}", "{0:%Y %b}"])
+@pytest.mark.parametrize(
+    "spell", ["{0.year} Q{0.quarter}", "Q{0.quarter}-{0.year}", "{0:%Y %b}", "{0:%b-%Y}"]
+)
 def test_quarters_and_months_are_dates(spell):
     starts = pd.to_datetime(houses(days=3000).date).dt.to_period("Q").dt.start_time
     expected = coefficients(save(TABLE.assign(date=starts)))
