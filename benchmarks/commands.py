@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from harness import LINREG, ROOT, about, command, note, race, show, span, typical, write_parquet
+from harness import LINREG, ROOT, about, command, in_turns, note, race, show, span, write_parquet
 
 PEER = (sys.executable, ROOT / "benchmarks" / "peer_training.py")
 FLIGHTS = ROOT / "data" / "nyc_flights.csv"
@@ -23,11 +23,11 @@ def train_cold(data, target, *options):
 
 def beside_the_script(work, goal, data, target, features=None, rounds=3):
     options, arguments = (["--features", features], [features]) if features else ([], [])
-    runs = [
-        (train_cold(data, target, *options), command(*PEER, data, target, *arguments))
-        for _ in range(rounds + 1)
-    ]
-    ours, theirs = (typical(list(side)) for side in zip(*runs[1:], strict=True))
+    ours, theirs, first = in_turns(
+        lambda: train_cold(data, target, *options),
+        lambda: command(*PEER, data, target, *arguments),
+        rounds,
+    )
     errors = (
         json.loads(ours.output)["solvers"]["analytic"]["test_rmse"],
         json.loads(theirs.output.splitlines()[-1])["analytic"]["rmse"],
@@ -36,7 +36,7 @@ def beside_the_script(work, goal, data, target, features=None, rounds=3):
     show(work, ours.seconds, "hand-written script", theirs.seconds, goal)
     note(
         f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB; "
-        f"in a new workspace {span(runs[0][0].seconds)} against {span(runs[0][1].seconds)}"
+        f"in a new workspace {first}"
     )
 
 
@@ -63,11 +63,11 @@ def predict():
     command(LINREG, "train", data, "--target", "y", "--solvers", "analytic")
     command(*PEER, data, "y")
     peer = (sys.executable, ROOT / "benchmarks" / "peer_prediction.py", rows, "theirs.parquet")
-    runs = [
-        (command(LINREG, "predict", "y", rows, "-o", "ours.parquet"), command(*peer))
-        for _ in range(4)
-    ]
-    ours, theirs = (typical(list(side)) for side in zip(*runs[1:], strict=True))
+    ours, theirs, first = in_turns(
+        lambda: command(LINREG, "predict", "y", rows, "-o", "ours.parquet"),
+        lambda: command(*peer),
+        3,
+    )
     both = [
         pq.read_table(path, columns=["prediction"])[0].to_numpy()
         for path in ("ours.parquet", "theirs.parquet")
@@ -82,7 +82,7 @@ def predict():
     )
     note(
         f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB; "
-        f"the first round took {span(runs[0][0].seconds)} against {span(runs[0][1].seconds)}"
+        f"the first round took {first}"
     )
 
 

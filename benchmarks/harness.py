@@ -73,8 +73,13 @@ def command(*arguments: Any) -> Usage:
         return Usage(seconds, peak / 1e9, out.read())
 
 
-def typical(runs: list[Usage]) -> Usage:
-    return sorted(runs)[len(runs) // 2]
+def in_turns(
+    ours: Callable[[], Usage], theirs: Callable[[], Usage], rounds: int
+) -> tuple[Usage, Usage, str]:
+    """Each side's median run, and how long the untimed round before them took."""
+    first, *runs = [(ours(), theirs()) for _ in range(rounds + 1)]
+    mine, its = (sorted(side)[rounds // 2] for side in zip(*runs, strict=True))
+    return mine, its, f"{span(first[0].seconds)} against {span(first[1].seconds)}"
 
 
 def show(work: str, ours: float, peer: str, theirs: float, target: str) -> None:

@@ -28,6 +28,8 @@ from linreg.summaries.notices import notices_of, similar_levels
 from linreg.summaries.scan import Plan
 from linreg.summaries.summary import Summary
 
+_MONTH_DAYS = 30.44
+
 
 @dataclass(frozen=True)
 class Periods:
@@ -66,7 +68,7 @@ def read_periods(dataset: Dataset, roles: Roles, period: str | None) -> Periods:
     schema, (summary, (edges, length)) = with_schema(dataset, roles, summarise)
     moments = [piece.moments() for piece in summary.slices]
     starts = edges[np.searchsorted(edges, [piece.first for piece in summary.slices], "right") - 1]
-    notices = notices_of(dataset, schema, roles, summary) + similar_levels(
+    notices = notices_of(dataset, schema, summary) + similar_levels(
         schema, Moments.merge(moments), roles.similar_levels
     )
     return Periods(schema, starts, moments, length, notices)
@@ -82,18 +84,19 @@ def _edges(schema: Schema, timeline: Timeline, period: str | None) -> tuple[Floa
                 f"--period needs dates, but column {quoted(schema.time)} holds numbers"
             )
         return timeline.times[:: len(timeline.times) // 400 + 1], None
-    if months := _months(period or ""):
-        ends = (np.datetime64(math.floor(each), "D") for each in (timeline.times[0], timeline.last))
-        start, end = (each.astype("M8[M]") for each in ends)
-        starts = np.arange(start, end + months + 1, months).astype("M8[D]").astype(float)
-        return starts, 30.4 * months
     span = timeline.last - timeline.times[0]
-    length = days(period) if period else _suitable_period(span)
+    months = _months(period or "")
+    length = _MONTH_DAYS * months or (days(period) if period else _suitable_period(span))
     if span / length > limits.BACKTEST_PERIODS:
         raise InputError(
             f"that makes more than the limit of {limits.BACKTEST_PERIODS:,} periods; "
             "lengthen --period"
         )
+    if months:
+        ends = (np.datetime64(math.floor(each), "D") for each in (timeline.times[0], timeline.last))
+        start, end = (each.astype("M8[M]") for each in ends)
+        starts = np.arange(start, end + months + 1, months).astype("M8[D]").astype(float)
+        return starts, length
     first = math.floor(timeline.times[0])
     # Slightly early, so that rounding cannot put a row on the hour into the hour before.
     early = 0 if float(length).is_integer() else 1e-9
@@ -176,7 +179,11 @@ def _windows(periods: Periods, asked: Names) -> dict[str, np.ndarray]:
             raise InputError("without dates, give --windows as numbers of periods")
         else:
             # Calendar months run up to three days over their mean length.
-            reach = 30.44 * months + 3 * (length > 28) if (months := _months(name)) else days(name)
+            reach = (
+                _MONTH_DAYS * months + 3 * (length > 28)
+                if (months := _months(name))
+                else days(name)
+            )
             windows[name] = np.searchsorted(periods.starts, periods.starts - reach - 1e-6)
     return {
         name: np.clip(reach, 0, np.maximum(np.arange(count) - 1, 0))

@@ -21,7 +21,7 @@ from linreg.evaluation.ledger import (
 )
 from linreg.features.schema import Batch
 from linreg.features.split import Timeline
-from linreg.reading.chunk import PendingChunk, Source, loose
+from linreg.reading.chunk import PendingChunk, Source, loose, matching, not_among
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.scan import plain_table, usable
 from linreg.summaries.summary import Sample, sample_size, smallest
@@ -59,7 +59,7 @@ def check(
     by_age = sorted(digests, key=lambda name: (known.get(name) != digests[name], len(name), name))
     originals = {digests[label]: label for label in reversed(by_age)}
     if ledger:
-        suspects = [s for s in ingested.sources if ledger.files.get(s.label) != digests[s.label]]
+        suspects = [s for s in ingested.sources if known.get(s.label) != digests[s.label]]
     else:  # without a history, only a second copy of a file can be told
         suspects = [s for s in ingested.sources if originals[digests[s.label]] != s.label]
     if not suspects:
@@ -107,16 +107,13 @@ def _lost_columns(
     ingested: Ingested, ledger: Ledger, changed: Sequence[Source]
 ) -> Iterator[Finding]:
     """Features that the table no longer offers, and that would quietly drop out of the model."""
-    schema, known = ingested.schema, [*ledger.numbers, *ledger.categories]
-    for name in schema.unusable:
-        if loose(name) in known:
-            problem = f"column {quoted(name)} was a feature, but now {schema.column(name).reason}"
-            yield Finding(changed[0].label, problem)
+    schema = ingested.schema
+    for name in matching(schema.unusable, ledger.features):
+        problem = f"column {quoted(name)} was a feature, but now {schema.column(name).reason}"
+        yield Finding(changed[0].label, problem)
     rewritten = [source.label for source in changed if source.label in ledger.files]
-    if rewritten and schema.closed_by is not None:
-        present = set(map(loose, schema.closed_by))
-        if gone := [name for name in ledger.features if loose(name) not in present]:
-            yield Finding(rewritten[0], f"no longer has column {listed(gone)}")
+    if rewritten and schema.closed_by and (gone := not_among(ledger.features, schema.closed_by)):
+        yield Finding(rewritten[0], f"no longer has column {listed(gone)}")
 
 
 def _leap_in_time(ingested: Ingested, ledger: Ledger) -> Iterator[Finding]:

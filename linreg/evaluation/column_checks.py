@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -50,14 +50,14 @@ def column_problems(
         if np.isnan(times).mean() > 0.9:
             yield f"the time column {quoted(schema.time)} is empty in the new rows"
             return
-    values = with_target(rows)
+    values, history = with_target(rows), cache(partial(_sampled_history, ingested))
     for at, (name, column) in enumerate(zip(number_names(schema), values.T, strict=True)):
         if known := ledger.numbers.get(loose(name)):
             problem = (
                 _emptied(np.isnan(column), known.missing)
                 or _rescaled(column, known)
                 or _negated(column, known)
-                or _stuck(column, times, partial(_sampled_history, ingested, at))
+                or _stuck(column, times, history, at)
             )
             if problem:
                 yield f"column {quoted(name)} {problem}"
@@ -103,8 +103,8 @@ def _rescaled(values: Floats, known: NumberHistory) -> str | None:
     )
     if abs(shift) < max(math.log(_UNIT_FACTOR), _UNIT_DEVIATIONS * noise):
         return None
-    # A size that was accepted before is no alarm, so neither is a slow drift.
-    # A short history shows little of how the size varies, unless it is cut finer.
+    # A size that was accepted before is no alarm, so neither is a slow drift. A short history
+    # shows little of how the size varies, unless it is cut finer.
     seen = np.append(history, known.short_sizes) if len(history) < 4 else history
     if np.nanmin(np.abs(seen - size)) < max(abs(shift) / 3, math.log(_UNIT_FACTOR) / 2):
         return None
@@ -133,12 +133,12 @@ def _negated(values: Floats, known: NumberHistory) -> str | None:
 
 
 def _stuck(
-    values: Floats, times: Floats, history: Callable[[], tuple[Floats, Floats]]
+    values: Floats, times: Floats, history: Callable[[], tuple[Floats, Floats]], number: int
 ) -> str | None:
     """One value throughout, in a column that has varied in every earlier span of that length."""
     if len(times) < _LEAST_ROWS or not (values == values[0]).all():
         return None
-    old_times, old = history()
+    old_times, old = history()[0], history()[1][:, number]
     start, span = np.nanmin(times), np.nanmax(times) - np.nanmin(times)
     earlier = (old_times < start) & ~np.isnan(old)
     # Half the length, so that most of these spans lie within one of the data's own periods.
@@ -154,9 +154,9 @@ def _stuck(
     return None
 
 
-def _sampled_history(ingested: Ingested, number: int) -> tuple[Floats, Floats]:
+def _sampled_history(ingested: Ingested) -> tuple[Floats, Floats]:
     batch = ingested.schema.read_typed(ingested.sample().table)
-    return to_floats(batch.table[str(ingested.schema.time)]), with_target(batch.rows)[:, number]
+    return to_floats(batch.table[str(ingested.schema.time)]), with_target(batch.rows)
 
 
 def _relabelled(cells: pa.Array, seen: LevelHistory, *, exact: bool) -> str | None:

@@ -14,7 +14,7 @@ from linreg.evaluation.holdout import Evaluation
 from linreg.features.design import Design
 from linreg.fitting import Fit
 from linreg.model import Model
-from linreg.reading.chunk import loose
+from linreg.reading.chunk import loose, not_among
 from linreg.solvers.degeneracy import leaking_terms
 from linreg.summaries.ingest import Ingested
 
@@ -157,25 +157,20 @@ def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> 
 
 def _unasked_leaks(evaluation: Evaluation, before: Design) -> list[str]:
     """Suspect columns that became features only by turning up in the table."""
-    prepared, known = evaluation.selected.prepared, set(map(loose, _terms(before)))
+    prepared, known = evaluation.selected.prepared, _terms(before)
     leaks = [] if prepared.schema.closed_by is None else leaking_terms(prepared.problem)
-    return [name for name in leaks if not {loose(name), loose(name.partition("=")[0])} & known]
+    return [name for name in not_among(leaks, known) if not_among(name.split("=")[:1], known)]
 
 
 def _terms(design: Design) -> list[str]:
     return [term.name for term in (*design.numbers, *design.categories)]
 
 
-def _beyond(names: list[str], others: list[str]) -> list[str]:
-    known = set(map(loose, others))
-    return [name for name in names if loose(name) not in known]
-
-
 def _difference(ours: Design, theirs: Design) -> str:
     parts = [
         f"{verb} {listed(names, 3)}"
         for verb, one, other in (("adds", ours, theirs), ("drops", theirs, ours))
-        if (names := _beyond(_terms(one), _terms(other)))
+        if (names := not_among(_terms(one), _terms(other)))
     ]
     return "; ".join(parts) or "its weights, intercept, penalty, noise or window"
 

@@ -119,6 +119,11 @@ def matching(header: Sequence[str], names: Iterable[str]) -> list[str]:
     return [name for name in header if loose(name) in wanted]
 
 
+def not_among(names: Iterable[str], header: Iterable[str]) -> list[str]:
+    known = {loose(name) for name in header}
+    return [name for name in names if loose(name) not in known]
+
+
 def no_such_column(name: str, header: Sequence[str], origin: str) -> InputError:
     close = difflib.get_close_matches(name, header, n=1)
     hint = f"did you mean {quoted(close[0])}?" if close else f"it has {listed(header, 20)}"

@@ -50,7 +50,9 @@ def looks_odd(text: bytes, chunk: Chunk) -> bool:
 
 
 def _stand_out(sizes: Floats, usual: Floats) -> bool:
-    return bool((sizes > 0.99 * _CLEARANCE * np.fmax.reduce(usual, initial=0)).any())
+    """In a fair share of a row's cells: among many columns, some always do by chance."""
+    large = (sizes > 0.99 * _CLEARANCE * np.fmax.reduce(usual, initial=0)).sum(axis=1)
+    return bool((5 * large > (~np.isnan(sizes)).sum(axis=1)).any())
 
 
 class _Terms(NamedTuple):

@@ -25,9 +25,7 @@ class Analytic:
             solution.coefficients, passes = refine(quadratic, factor, problem.rows, error)
             solution.trace[-1] = solution.trace[-1]._replace(passes=1 + passes)
         # In a perfect fit, a zero coefficient has no digits to lose.
-        elif error > 1e-8 and (
-            factor.floor > 1e4 * problem.resolution or factor.inflation.max(initial=1) > 1e7
-        ):
+        elif error > 1e-8 and (not problem.is_perfect or factor.inflation.max(initial=1) > 1e7):
             solution.notices.append(
                 f"The coefficients may have only {max(0, int(-np.log10(error)))} correct digits, "
                 "since the rows are not at hand to refine them."

@@ -98,7 +98,7 @@ def _suspicious_fit(problem: Problem) -> list[str]:
             f"{listed(leaking)} all but equals the target {target}, up to "
             "scale. If it is not known at prediction time, that is leakage: --exclude it."
         )
-    if problem.factor.floor < 1e4 * problem.resolution and moments.rows > problem.factor.rank:
+    if problem.is_perfect and moments.rows > problem.factor.rank:
         used = quadratic.dense[
             np.abs(problem.factor.minimum[: quadratic.width]) ** 2 > 1e-12 * quadratic.target_spread
         ]

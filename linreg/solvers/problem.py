@@ -68,6 +68,10 @@ class Problem:
         quadratic = self.quadratic
         return _RESOLUTION * (quadratic.target_spread or quadratic.target_centre**2) + 1e-300
 
+    @property
+    def is_perfect(self) -> bool:
+        return self.factor.floor < 1e4 * self.resolution
+
     def shuffler(self, seed: int) -> Shuffler:
         """Made once, and shared by the solvers that pass over the rows again and again."""
         assert self.rows is not None

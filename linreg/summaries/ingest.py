@@ -94,7 +94,7 @@ def ingest(
         test[0] if test else None,
         split,
         summary.traces,
-        notices_of(dataset, schema, roles, summary),
+        notices_of(dataset, schema, summary),
         dataset.digests,
         len(dataset.read_labels),
         times,

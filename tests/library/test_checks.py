@@ -88,7 +88,7 @@ def test_a_day_is_checked_against_earlier_days(spoil, words):
     ] * bool(words)
 
 
-@pytest.mark.parametrize("features", [(), ("area", "rooms")])
+@pytest.mark.parametrize("features", [(), ("area", "rooms"), ("area", "log(rooms)")])
 def test_a_feature_cannot_quietly_drop_out_of_an_export(features):
     def read(table, **roles):
         return ingested(save(table), cache="cache", **{"features": features} | roles)

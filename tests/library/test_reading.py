@@ -450,3 +450,13 @@ def test_text_stored_as_views_reads_and_scores(clean):
     for output in ("o.csv", "o.parquet", "o.arrow"):
         assert linreg("predict", "m.json", "t.arrow", "-o", output).status == 0
     assert pd.read_csv("o.csv").city.tolist() == TABLE.city.tolist()
+
+
+def test_a_clean_wide_file_is_not_searched_for_totals(small_batches, monkeypatch):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 80)).round(2)).add_prefix("x")
+    summed = pd.concat([table, table[["x0"]].abs().sum().to_frame().T]).abs()
+    assert "totals" in fit(save(summed), target="x0").error
+    monkeypatch.delattr("linreg.reading.totals.find_totals")
+    monkeypatch.setattr("linreg.reading.blocks.BLOCK_BYTES", 10**6)
+    monkeypatch.setattr("linreg.reading.blocks.HEAD_BYTES", 10**6)
+    assert fit(save(table), target="x0").json["rows"] == 400
