@@ -43,5 +43,10 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value + 0.0:,.{digits}g}"
 
 
+def as_in_data(value: float | None) -> str:
+    """Without grouped digits, since it may be a year or a code."""
+    return number(value, 6).replace(",", "")
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

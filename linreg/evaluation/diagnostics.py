@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linreg.base.arrays import Floats
+from linreg.base.errors import as_in_data
 from linreg.evaluation.holdout import Evaluation
 from linreg.features.design import Design
 from linreg.features.selection import level_name
@@ -110,7 +111,7 @@ def _worst_groups(evaluation: Evaluation, residuals: Floats) -> list[Group]:
         if reach[at] and not np.isnan(values).all():
             cuts = np.unique(np.nanquantile(values, [0.2, 0.4, 0.6, 0.8], method="lower"))
             is_date = any(each.name == name and each.kind == "date" for each in design.columns)
-            ends = [dates.show(cut) if is_date else f"{cut:.6g}" for cut in cuts]
+            ends = [dates.show(cut) if is_date else as_in_data(cut) for cut in cuts]
             spans = [f"{a} < {name} ≤ {b}" for a, b in pairwise(ends)]
             names = [f"{name} ≤ {ends[0]}", *spans, f"{name} > {ends[-1]}", f"{name}:missing"]
             add(np.where(np.isnan(values), len(names) - 1, np.searchsorted(cuts, values)), names)

@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 import pyarrow as pa
 
-from linreg.base.errors import number
+from linreg.base.errors import as_in_data, number
 from linreg.evaluation.backtest import Backtest
 from linreg.evaluation.checks import Finding
 from linreg.evaluation.coefficients import coefficient_table, strongest
@@ -188,4 +188,4 @@ def _cell(cell: pa.Scalar) -> str:
     if pa.types.is_timestamp(cell.type) and cell.is_valid:
         return dates.show(cell.value / dates.MICROSECONDS_PER_DAY)
     value = cell.as_py()
-    return number(value, 6).replace(",", "") if isinstance(value, float | None) else str(value)[:60]
+    return as_in_data(value) if isinstance(value, float | None) else str(value)[:60]
