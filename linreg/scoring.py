@@ -16,12 +16,13 @@ from linreg.base.parallel import checkpoint, ordered_map
 from linreg.base.settings import Reading
 from linreg.base.storage import replacing, to_json
 from linreg.model import Model
-from linreg.reading.chunk import PendingChunk, Request, Source, find_name
+from linreg.reading.chunk import PendingChunk, Request, find_name
 from linreg.reading.columns import is_flat, is_text
+from linreg.reading.partition import Partition
 
 
 def score_sources(
-    model: Model, sources: Sequence[Source], options: Reading, interval: float | None
+    model: Model, sources: Sequence[Partition], options: Reading, interval: float | None
 ) -> Iterator[pa.Table]:
     """The input's rows, in order and as they were, with the model's columns added."""
     if options.date_order:

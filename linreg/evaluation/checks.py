@@ -21,7 +21,8 @@ from linreg.evaluation.ledger import (
 )
 from linreg.features.schema import Batch
 from linreg.features.split import Timeline
-from linreg.reading.chunk import PendingChunk, Source, loose, matching, not_among
+from linreg.reading.chunk import PendingChunk, loose, matching, not_among
+from linreg.reading.partition import Partition
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.scan import plain_table, usable
 from linreg.summaries.summary import Sample, sample_size, smallest
@@ -73,7 +74,7 @@ def check(
         Tally(traces.key_hashes),
     )
 
-    def check_source(source: Source) -> list[Finding]:
+    def check_source(source: Partition) -> list[Finding]:
         sample, counts = _added_rows(source, context)
         problems = list(_repeats(source, counts, context))
         if not ledger or sample is None:
@@ -104,7 +105,7 @@ def check(
 
 
 def _lost_columns(
-    ingested: Ingested, ledger: Ledger, changed: Sequence[Source]
+    ingested: Ingested, ledger: Ledger, changed: Sequence[Partition]
 ) -> Iterator[Finding]:
     """Features that the table no longer offers, and that would quietly drop out of the model."""
     schema = ingested.schema
@@ -136,7 +137,7 @@ def _leap_in_time(ingested: Ingested, ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-def _added_rows(source: Source, context: _Context) -> tuple[Sample | None, Counter[str]]:
+def _added_rows(source: Partition, context: _Context) -> tuple[Sample | None, Counter[str]]:
     schema = context.ingested.schema
     columns = schema.needed(whole=True)
 
@@ -176,7 +177,7 @@ def _added_rows(source: Source, context: _Context) -> tuple[Sample | None, Count
     return sample if len(sample.hashes) else None, counts
 
 
-def _repeats(source: Source, counts: Counter[str], context: _Context) -> Iterator[str]:
+def _repeats(source: Partition, counts: Counter[str], context: _Context) -> Iterator[str]:
     digests, key = context.ingested.digests, context.ingested.schema.key
     share = counts["repeated"] / max(counts["added"], 1)
     original = context.originals[digests[source.label]]

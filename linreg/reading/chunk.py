@@ -3,10 +3,9 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Protocol
 
 import pyarrow as pa
 
@@ -64,15 +63,6 @@ class Chunk:
 
 # Parsing is deferred, so that it can run on another thread than the one that reads the bytes.
 PendingChunk = Callable[[], Chunk]
-
-
-class Source(Protocol):
-    """A re-iterable, picklable partition of a table."""
-
-    @property
-    def label(self) -> str: ...
-
-    def chunks(self, request: Request) -> Iterator[PendingChunk]: ...
 
 
 def without_views(table: pa.Table) -> pa.Table:

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 from linreg.base.parallel import CORES, ordered_map
 from linreg.base.settings import Reading
 from linreg.base.storage import digest
-from linreg.reading.chunk import Source
 from linreg.reading.files import DataFile, discover
+from linreg.reading.partition import Partition
 from linreg.summaries.cache import Cache, stamp
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ def on_threads(calls: Sequence[Callable[[], T]]) -> Iterator[T]:
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
-    source: Source
+    source: Partition
     work: Callable[[], T]
     key: str
 
@@ -35,7 +35,7 @@ class Job(Generic[T]):
 class Dataset:
     def __init__(
         self,
-        sources: Sequence[Source],
+        sources: Sequence[Partition],
         options: Reading,
         cache: Cache | None = None,
         executor: Executor = on_threads,
@@ -66,7 +66,7 @@ class Dataset:
         self,
         function: Callable[..., T],
         *arguments: object,
-        sources: Sequence[Source] | None = None,
+        sources: Sequence[Partition] | None = None,
     ) -> list[Job[T]]:
         """`function(source, *arguments)` for each source, keyed by all that its result rests on."""
         what = digest(function.__name__, arguments) if self.cache else ""

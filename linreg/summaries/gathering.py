@@ -12,8 +12,9 @@ from linreg.base.parallel import ordered_map
 from linreg.base.storage import digest
 from linreg.features.schema import Schema
 from linreg.features.split import Split, Timeline
-from linreg.reading.chunk import PendingChunk, Source
+from linreg.reading.chunk import PendingChunk
 from linreg.reading.columns import to_floats, typed
+from linreg.reading.partition import Partition
 from linreg.summaries.dataset import Dataset, Job
 from linreg.summaries.scan import Plan, scan
 from linreg.summaries.summary import Summary
@@ -82,7 +83,7 @@ def timelines(dataset: Dataset, schema: Schema) -> list[Timeline]:
     return list(dataset.run(dataset.jobs(read_timeline, narrow), Timeline))
 
 
-def read_timeline(source: Source, schema: Schema) -> Timeline:
+def read_timeline(source: Partition, schema: Schema) -> Timeline:
     def count(pending: PendingChunk) -> Timeline:
         chunk = pending()
         times, target = (to_floats(typed(chunk, column)) for column in schema.columns)
@@ -102,7 +103,7 @@ def merged_by_time(
     assert plan.schema.time is not None
     time = plan.schema.column(plan.schema.time)
     plan = replace(plan, split=Split((time,), by_time=True, cutoff=0))
-    by_edges: dict[tuple[float, ...], list[Source]] = {}
+    by_edges: dict[tuple[float, ...], list[Partition]] = {}
     spans = {}
     for source, timeline in zip(dataset.sources, each, strict=True):
         first, last = float(timeline.times.min(initial=math.inf)), timeline.last

@@ -14,8 +14,8 @@ from linreg.base.storage import digest
 from linreg.features.schema import Schema
 from linreg.features.split import Split, Timeline
 from linreg.reading import numbers
-from linreg.reading.chunk import Source
 from linreg.reading.columns import UnexpectedValueError
+from linreg.reading.partition import Partition
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.gathering import merged, merged_by_time, timelines
 from linreg.summaries.moments import Moments
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Ingested:
-    sources: Sequence[Source]
+    sources: Sequence[Partition]
     schema: Schema
     train: Slice
     test: Slice | None

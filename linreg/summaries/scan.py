@@ -14,7 +14,8 @@ from linreg.base.parallel import checkpoint, ordered_map
 from linreg.features.rows import Rows, refuse_huge_numbers
 from linreg.features.schema import Batch, Schema
 from linreg.features.split import FOLDS, Split, fold_of
-from linreg.reading.chunk import PendingChunk, Source
+from linreg.reading.chunk import PendingChunk
+from linreg.reading.partition import Partition
 from linreg.summaries.moments import Moments
 from linreg.summaries.summary import (
     Sample,
@@ -40,7 +41,7 @@ class Plan(Struct, frozen=True):
     tracked: bool = False  # also keep samples and traces
 
 
-def scan(source: Source, plan: Plan) -> Summary:
+def scan(source: Partition, plan: Plan) -> Summary:
     scanner = _Scanner(plan)
     pending = source.chunks(plan.schema.request(scanner.columns))
     parts = ordered_map(scanner.summarise, pending)

@@ -11,7 +11,8 @@ from linreg.features.design import Design
 from linreg.features.rows import Rows
 from linreg.features.schema import Schema
 from linreg.features.split import Split
-from linreg.reading.chunk import PendingChunk, Source
+from linreg.reading.chunk import PendingChunk
+from linreg.reading.partition import Partition
 from linreg.summaries.scan import usable
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ class HeldRows:
 class SourceRows:
     """Rows read anew from their sources. Held-out rows never leave it."""
 
-    sources: Sequence[Source]
+    sources: Sequence[Partition]
     schema: Schema
     design: Design
     split: Split | None

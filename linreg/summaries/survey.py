@@ -23,13 +23,13 @@ from linreg.reading.chunk import (
     Header,
     PendingChunk,
     Request,
-    Source,
     find_name,
     matching,
     no_such_column,
 )
 from linreg.reading.columns import ZERO_PADDED, Column, request_for, typed_table
 from linreg.reading.inference import IDENTIFIER, Census, infer, native_column, recount
+from linreg.reading.partition import Partition
 from linreg.summaries.dataset import Dataset
 
 _HEAD_FILES = 4
@@ -137,7 +137,7 @@ class Survey:
         return _merge_censuses(self._dataset.run(jobs, dict[str, Census]), batch=64)
 
 
-def read_head(source: Source, target: str, options: Reading) -> Head:
+def read_head(source: Partition, target: str, options: Reading) -> Head:
     chunk = next(source.chunks(Request((target,), options, head_only=True)))()
     columns: dict[str, tuple[Column | None, Census | None]] = {}
     for name, cells in zip(chunk.table.column_names, chunk.table[:HEAD_ROWS].columns, strict=True):
@@ -147,7 +147,7 @@ def read_head(source: Source, target: str, options: Reading) -> Head:
 
 
 def take_census(
-    source: Source, names: Sequence[str], target: str, options: Reading
+    source: Partition, names: Sequence[str], target: str, options: Reading
 ) -> dict[str, Census]:
     def count(pending: PendingChunk) -> dict[str, Census]:
         chunk = pending()
@@ -175,7 +175,7 @@ def _merge_censuses(parts: Iterable[Mapping[str, Census]], batch: int) -> dict[s
 
 
 def count_levels(
-    source: Source, term: Term, columns: Sequence[Column], target: str, options: Reading
+    source: Partition, term: Term, columns: Sequence[Column], target: str, options: Reading
 ) -> Census:
     def count(pending: PendingChunk) -> Census:
         return Census.of(level_values(term, typed_table(pending(), columns, term.columns)))
