@@ -2,6 +2,12 @@
 
 LINE_BYTES = 8 * 2**20
 COLUMNS = 20_000
+# A sheet's rectangle from A1 may be larger only if one in SHEET_SPARSITY of its cells is filled.
+SHEET_CELLS = 5_000_000
+SHEET_SPARSITY = 10
+# What must be unpacked in one piece may be larger only within PACKING_RATIO of its stored size.
+UNPACKED_BYTES = 256 * 2**20
+PACKING_RATIO = 50
 # Coefficients outside the largest category: they share one dense matrix.
 DENSE_COEFFICIENTS = 5_000
 LEVELS = 1_000_000

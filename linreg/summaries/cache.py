@@ -16,7 +16,7 @@ from linreg.reading.files import DataFile
 T = TypeVar("T")
 
 # Raise this whenever what is cached, or how a file is read, changes.
-FORMAT = 1
+FORMAT = 2
 _UNUSED_DAYS = 30
 _CLOCK_TICK_NS = 2 * 10**9  # the coarsest that common file systems keep
 

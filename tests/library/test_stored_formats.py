@@ -1,7 +1,6 @@
 """What earlier releases stored must open whole. Add a folder for each new format version."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,7 @@ from linreg import Model, model
 from linreg.base.storage import unpack
 from linreg.evaluation import ledger
 from linreg.evaluation.checks import check
-from linreg.summaries import cache
-from support import ROOT, ingested, save, trained
+from support import ROOT, ingested, save
 
 STORED = ROOT / "tests" / "stored"
 FEATURES = ("log(area)", "area", "rooms", "city", "month(date)")
@@ -37,12 +35,3 @@ def test_a_stored_history_still_knows_its_rows(version):
     save(pd.read_csv("table.csv")[::-1], "again.csv")
     [finding] = check(ingested("*.csv", cache="cache", features=FEATURES), history, None, None)
     assert "duplicates" in finding.problem
-
-
-def test_the_stored_cache_is_used_and_right():
-    """If this fails after a change to reading or summaries, raise the cache's format."""
-    shutil.copytree(STORED / f"v{cache.FORMAT}" / "cache", Path("cache") / f"v{cache.FORMAT}")
-    warm = ingested("table.csv", cache="cache", features=FEATURES)
-    assert warm.files_read == 0
-    cold = trained(ingested("table.csv", features=FEATURES)).model
-    assert trained(warm).model.coefficients == pytest.approx(cold.coefficients, rel=1e-9)

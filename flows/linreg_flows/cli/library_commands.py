@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from linreg import scoring
+from linreg import scoring, writing
 from linreg.base.errors import InputError
 from linreg.base.kernels import interpret_small_work
 from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
@@ -76,9 +76,9 @@ def predict(
         return
     if output:
         with progress("Predicting"):
-            scoring.write(counted(), output)
+            writing.write(counted(), output)
     else:
-        scoring.write(counted(), None)
+        writing.write(counted(), None)
     if as_json:
         show_json(counts | {"output": str(output)})
     elif output or counts["flagged"]:
