@@ -33,7 +33,7 @@ from linreg_flows import housekeeping
 from linreg_flows.options import Scheduling, Training
 from linreg_flows.pipeline import FLOW_NAME
 from linreg_flows.training import train
-from linreg_tasks.store import team_uri
+from linreg_tasks.store import team_uri, worker_variables
 
 _POLL_SECONDS, _TEND_SECONDS = 3, 15
 
@@ -82,8 +82,7 @@ def send_to_pool(deployment: RunnerDeployment) -> UUID:
         raise InputError(
             "a worker's own folder does not last; set MLFLOW_TRACKING_URI to your team's server"
         )
-    if (uri := team_uri()) and redact(uri) == uri:  # with credentials, it is the worker's to set
-        variables["env"] = {"MLFLOW_TRACKING_URI": uri}
+    variables["env"] = worker_variables()
     deployment.job_variables = variables
     return UUID(str(deployment.apply()))
 

@@ -63,6 +63,12 @@ def team_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
+def worker_variables() -> dict[str, str]:
+    """What leads a worker to the same stores. One with credentials is the worker's to set."""
+    uris = {name: os.environ.get(name) for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")}
+    return {name: uri for name, uri in uris.items() if uri and redact(uri) == uri}
+
+
 def is_missing(error: MlflowException) -> bool:
     """Only the store's own word counts: a proxy's 404 or an outage is not an absence."""
     return bool(error.error_code == "RESOURCE_DOES_NOT_EXIST")
