@@ -151,7 +151,7 @@ def predictions(model, data):
     interval = [] if "ridge" in model else ["--interval", "0.9"]
     assert linreg("predict", model, ROWS[data], *interval, "-o", "out.parquet").status == 0
     table = pd.read_parquet("out.parquet").filter(["prediction", "flags", "lower", "upper"])
-    os.remove("out.parquet")
+    Path("out.parquet").unlink()
     return {"rows": ROWS[data], **table.fillna({"flags": ""}).to_dict("list")}
 
 
