@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
+from linreg.base.options import parse
 from linreg.base.settings import Objective, Reading, Roles, Tuning
 from linreg.evaluation.coefficients import coefficient_table
 from linreg.features.design import Design
@@ -166,10 +167,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _settings(self, kind: Any) -> Any:
         values = {name: getattr(self, name) for name in kind.__struct_fields__}
         plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in values.items()}
-        try:
-            return msgspec.convert(plain, kind)
-        except msgspec.ValidationError as error:
-            raise InputError(f"invalid parameter: {error}") from None
+        return parse(kind, plain)
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, objective: Objective) -> Prepared:
         if y is None:

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from linreg.base.arrays import Floats, Mask
 from linreg.base.errors import InputError
-from linreg.base.storage import from_json, to_json, write_atomically
+from linreg.base.storage import damage, from_json, to_json, write_atomically
 from linreg.features.design import Design
 from linreg.features.row_map import RowMap, blocks
 from linreg.features.rows import Rows
@@ -125,7 +125,7 @@ class Model(Struct):
             version = from_json(data, _Version).format
             model = from_json(data, cls) if version == FORMAT else None
         except (msgspec.DecodeError, ValueError) as error:
-            raise InputError(f"{origin} is not a whole linreg model: {error}") from None
+            raise InputError(f"{origin} is not a whole linreg model: {damage(error)}") from None
         if model is None:
             raise InputError(f"{origin} has model format {version}; upgrade linreg to read it")
         return model

@@ -9,12 +9,12 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas import filters
 from prefect.client.schemas.objects import StateType, TaskRun
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Crashed
 
+from linreg_flows import searches
 from linreg_tasks import declaring
 from linreg_tasks.deadline import within
 from linreg_tasks.workspace import is_dead, owner
@@ -52,15 +52,10 @@ def end_with_scheduler(tags: Iterable[str]) -> None:
 def close_abandoned(flow_name: str) -> None:
     """Marks as crashed the runs, and their tasks, whose process on this machine is gone."""
     with get_client(sync_client=True) as client:
-        for run in client.read_flow_runs(
-            flow_filter=filters.FlowFilter(name=filters.FlowFilterName(any_=[flow_name])),
-            flow_run_filter=filters.FlowRunFilter(
-                state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=_OPEN))
-            ),
-        ):
+        for run in searches.flow_runs(client, _OPEN, flow=flow_name):
             owners = _named(run.tags, _OWNER) or _named(run.tags, _SCHEDULER)
             if owners and all(map(is_dead, owners)):
-                _crash_tasks(client, _task_runs(client, run.id))
+                _crash_tasks(client, searches.task_runs(client, run.id))
                 client.set_flow_run_state(
                     run.id, Crashed(message="Its process was killed."), force=True
                 )
@@ -78,21 +73,15 @@ def flush(flow_run_id: UUID | None, seconds: float) -> None:
         started = declaring.started.pop(flow_run_id, set())
         with get_client(sync_client=True) as client:
             while time.monotonic() < deadline:
-                runs = _task_runs(client, flow_run_id)
+                runs = searches.task_runs(client, flow_run_id)
                 final = {run.id for run in runs if run.state and run.state.is_final()}
                 if len(final) == len(runs) and final >= started:
                     return
                 time.sleep(0.02)
-            _crash_tasks(client, _task_runs(client, flow_run_id))
+            _crash_tasks(client, searches.task_runs(client, flow_run_id))
 
     with contextlib.suppress(Exception):  # a lost server must not hide the run's own outcome
         within(seconds, wait)
-
-
-def _task_runs(client: SyncPrefectClient, flow_run_id: UUID) -> list[TaskRun]:
-    return client.read_task_runs(
-        flow_run_filter=filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[flow_run_id]))
-    )
 
 
 def _crash_tasks(client: SyncPrefectClient, runs: list[TaskRun]) -> None:

@@ -1,6 +1,5 @@
 """Parses options once, at the edge, into the settings that each step takes."""
 
-import contextlib
 import difflib
 import os
 import re
@@ -11,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from linreg.base.errors import InputError, quoted
+from linreg.base.options import parse as parse_settings
 from linreg.base.settings import (
     Holdout,
     Names,
@@ -131,23 +131,7 @@ def locations(data: Any) -> tuple[str, ...]:
 
 
 def parse(kind: type[S], options: Mapping[str, Any]) -> S:
-    values = {}
-    for field in msgspec.structs.fields(kind):
-        value = options.get(field.name)
-        if value is None:
-            if field.required:
-                raise InputError(f"{flag(field.name)} is required")
-            continue
-        if field.default == () and isinstance(value, str | os.PathLike):
-            value = [os.fspath(value)]
-        elif isinstance(field.default, float) and isinstance(value, str):
-            with contextlib.suppress(ValueError):
-                value = float(value)
-        try:
-            values[field.name] = msgspec.convert(value, field.type, strict=False)
-        except msgspec.ValidationError as error:
-            raise InputError(f"{flag(field.name)} cannot be {quoted(value)}: {error}") from None
-    return kind(**values)
+    return parse_settings(kind, options, flag)
 
 
 def refuse_unknown(

@@ -19,6 +19,7 @@ from prefect.utilities.annotations import opaque
 
 from linreg.base.errors import ServiceError, redact
 from linreg.base.parallel import checkpoint, single_threaded_blas
+from linreg.base.storage import writing
 from linreg.evaluation import gate
 from linreg.evaluation.run import Run
 from linreg.fitting import Fit, Prepared, run_solver
@@ -116,7 +117,8 @@ def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, A
         checked = steps.check(_whole(ingested), registry, settings.running.accept, similar)
         if checked.findings:
             reason = results.block_reason(checked.findings)
-            run_id = steps.track_block(checked.findings, reason, registry, _whole(origin))
+            with writing(origin.folder):
+                run_id = steps.track_block(checked.findings, reason, registry, _whole(origin))
             seen.result = results.blocked(
                 settings.name, run_id, ingested, reason, checked.findings, origin.folder
             )
@@ -127,7 +129,8 @@ def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, A
             similar = similar or ("merge" if "respelled levels" in checked.habits else None)
             prepared = steps.features(_whole(ingested), settings.objective, similar)
         fits, unable = _fit_side_by_side(runner, prepared, settings)
-    evaluation = steps.evaluate(list(map(_whole, fits)), _whole(ingested), origin.folder)
+    with writing(origin.folder):
+        evaluation = steps.evaluate(list(map(_whole, fits)), _whole(ingested), origin.folder)
     prepared.problem.forget_rows()
     seen.model_file = origin.folder / "model" / MODEL_FILE
     shared |= {
@@ -145,7 +148,8 @@ def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, A
         seen.run = run = Run(
             settings.name, origin.when, ingested, evaluation, decision, shared, notices
         )
-        report = steps.report(_whole(run), origin.folder)
+        with writing(origin.folder):
+            report = steps.report(_whole(run), origin.folder)
         run_id, version, champion = steps.track(
             _whole(run), registry, _whole(origin), identity, checked
         )

@@ -5,18 +5,18 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 import httpx
 from prefect import get_client
-from prefect.client.schemas import filters
+from prefect._vendor.croniter.croniter import CroniterBadDateError, croniter
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.objects import (
     ConcurrencyLimitConfig,
     ConcurrencyLimitStrategy,
-    FlowRun,
     StateType,
 )
 from prefect.client.schemas.schedules import CronSchedule
@@ -29,7 +29,7 @@ from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
 
 from linreg.base.errors import InputError, quoted, redact
-from linreg_flows import housekeeping
+from linreg_flows import housekeeping, parameters, searches
 from linreg_flows.options import Scheduling, Training
 from linreg_flows.pipeline import FLOW_NAME
 from linreg_flows.training import train
@@ -49,6 +49,12 @@ def deployment_for(
             )
     try:
         CronSchedule(cron=when.cron, timezone=when.timezone)
+        croniter(when.cron, datetime.now()).get_next()  # as the server will ask
+    except CroniterBadDateError:
+        raise InputError(
+            f"--cron {quoted(when.cron)} names a date that never comes; "
+            "its fields are minute, hour, day, month and weekday"
+        ) from None
     except (ValidationError, ValueError):
         raise InputError(
             f"--cron {quoted(when.cron)} with --timezone "
@@ -84,6 +90,7 @@ def send_to_pool(deployment: RunnerDeployment) -> UUID:
         )
     variables["env"] = worker_variables()
     deployment.job_variables = variables
+    deployment.parameters["data"] = parameters.deposit(deployment.parameters["data"])
     return UUID(str(deployment.apply()))
 
 
@@ -93,6 +100,7 @@ def serve(deployment: RunnerDeployment, api: str, on_ready: Callable[[], None]) 
     os.environ["PYTHONSAFEPATH"] = "1"  # keeps the workspace's own modules out of the runs' imports
     housekeeping.close_abandoned(FLOW_NAME)
     missed = _cancel_missed(deployment.name)
+    deployment.parameters["data"] = parameters.deposit(deployment.parameters["data"])
     runner = Runner(query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=None)
 
     async def run() -> None:
@@ -125,30 +133,18 @@ def _cancel_missed(name: str) -> bool:
             deployment = client.read_deployment_by_name(f"{FLOW_NAME}/{name}")
         except ObjectNotFound:
             return False
-
-        def runs(state: StateType) -> list[FlowRun]:
-            return client.read_flow_runs(
-                deployment_filter=filters.DeploymentFilter(
-                    id=filters.DeploymentFilterId(any_=[deployment.id])
-                ),
-                flow_run_filter=filters.FlowRunFilter(
-                    state=filters.FlowRunFilterState(
-                        type=filters.FlowRunFilterStateType(any_=[state])
-                    )
-                ),
-            )
-
+        runs = partial(searches.flow_runs, client, deployment=deployment.id)
         now = datetime.now(UTC)
         missed = [
             run
-            for run in runs(StateType.SCHEDULED) + runs(StateType.PENDING)
+            for run in runs([StateType.SCHEDULED, StateType.PENDING])
             if run.expected_start_time and run.expected_start_time < now
         ]
         for run in missed:
             client.set_flow_run_state(
                 run.id, Cancelled(message="Missed; one later run makes up for it."), force=True
             )
-        if deployment.global_concurrency_limit and not runs(StateType.RUNNING):
+        if deployment.global_concurrency_limit and not runs([StateType.RUNNING]):
             freed = GlobalConcurrencyLimitUpdate(active_slots=0)
             client.update_global_concurrency_limit(deployment.global_concurrency_limit.name, freed)
     return bool(missed)

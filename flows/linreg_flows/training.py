@@ -15,6 +15,7 @@ from linreg.base.parallel import stop_requested
 from linreg.report.formatting import printable
 from linreg_flows import housekeeping
 from linreg_flows.options import TRAINING, Training, locations, model_name
+from linreg_flows.parameters import for_display, withdraw
 from linreg_flows.pipeline import FLOW_NAME, BlockedError, run_pipeline, witnessed
 from linreg_flows.servers import prefect_api
 
@@ -27,7 +28,7 @@ def _train(data: str | list[str], target: str, **options: Any) -> dict[str, Any]
         target: The column to predict.
         options: Any option of `linreg train`, such as `features=["a", "b"]` or `l2="auto"`.
     """
-    return run_pipeline(Training.parse(data, {"target": target, **options}))
+    return run_pipeline(Training.parse(withdraw(data), {"target": target, **options}))
 
 
 def _run_name() -> str:
@@ -56,25 +57,18 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
             kwargs["intercept"] = not kwargs.pop("no_intercept")
         if FlowRunContext.get() or TaskRunContext.get():
             return super().__call__(*args, **kwargs)
-        with witnessed() as seen, prefect_api.connected(), tags(housekeeping.owner_tag()):
+        with (
+            witnessed() as seen,
+            prefect_api.connected(what_is_safe=seen.what_is_safe),
+            tags(housekeeping.owner_tag()),
+        ):
             try:
                 return super().__call__(*args, **kwargs)
             finally:
                 housekeeping.flush(seen.flow_run_id, 2.5 if stop_requested.is_set() else 10)
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: _redacted(value)
-            for name, value in super().serialize_parameters(parameters).items()
-        }
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _redacted(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_redacted(each) for each in value]
-    return redact(value) if isinstance(value, str) else value
+        return dict(for_display(super().serialize_parameters(parameters)))
 
 
 def _spell_out_options() -> None:

@@ -1,4 +1,4 @@
-"""Numba kernels that release the GIL and are cached on disk.
+"""Numba kernels that release the GIL and are cached on disk, where there is a place for it.
 
 Loading numba takes half a second, longer than the interpreter needs for a tiny table. So a
 short-lived process can let the same functions run uncompiled for a small allowance of work.
@@ -6,6 +6,7 @@ short-lived process can let the same functions run uncompiled for a small allowa
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -54,15 +55,20 @@ class Kernel(Generic[P, R]):
             Kernel._allowance = 0
             while _unregistered_helpers:
                 register_jitable(_unregistered_helpers.pop())
-            if self._dispatcher is None:
-                self._dispatcher = numba.njit(
-                    self._function,
-                    nogil=True,
-                    cache=True,
-                    error_model="numpy",
-                    fastmath={"reassoc", "contract"} if self._reorder else False,
-                )
-            self._dispatcher.compile(tuple(numba.typeof(arg) for arg in args))
+            jit = partial(
+                numba.njit,
+                self._function,
+                nogil=True,
+                error_model="numpy",
+                fastmath={"reassoc", "contract"} if self._reorder else False,
+            )
+            types = tuple(numba.typeof(arg) for arg in args)
+            try:
+                self._dispatcher = self._dispatcher or jit(cache=True)
+                self._dispatcher.compile(types)
+            except (RuntimeError, OSError):  # numba found no folder to cache in, or a full one
+                self._dispatcher = jit(cache=False)
+                self._dispatcher.compile(types)
 
 
 def _kinds(values: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,7 +1,9 @@
 """Pickle-free stored forms, and writes that leave either the whole file or none."""
 
 import base64
+import errno
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +16,19 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from linreg.base.errors import InputError
+from linreg.base.errors import InputError, quoted
 
 T = TypeVar("T")
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PLAIN_TYPES = {
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a group of named entries",
+}
 
 
 def _encode(value: Any) -> Any:
@@ -77,25 +89,51 @@ def from_json(data: bytes | str, kind: type[T]) -> T:
     return msgspec.json.decode(data, type=kind, dec_hook=_decode)
 
 
+def damage(error: Exception) -> str:
+    """Why `from_json` failed, in plain words."""
+    if not isinstance(error, msgspec.ValidationError):
+        return "it is cut short, or is not JSON"
+    fault, _, path = str(error).partition(" - at ")
+    place = f"its entry {quoted(path.strip('`$.'))}" if path else "it"
+    if missing := re.match(r"Object missing required field `(.*)`", fault):
+        return f"{place} lacks {quoted(missing[1])}"
+    if (expected := re.match(r"Expected `(\w+)[^`]*`, got", fault)) and expected[1] in _PLAIN_TYPES:
+        return f"{place} must be {_PLAIN_TYPES[expected[1]]}"
+    return f"{place} is damaged"
+
+
 def digest(*values: object) -> str:
     return xxhash.xxh3_128_hexdigest(pack(values))
+
+
+@contextmanager
+def writing(place: Path | str, scratch: Path | None = None) -> Iterator[None]:
+    """Names the place in the error of a full disk, which names none or only the `scratch` file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM and error.filename in (None, scratch and str(scratch)):
+            raise OSError(error.errno, os.strerror(error.errno), str(place)) from None
+        raise
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that takes the place of `path` only if the block succeeds."""
     if path.is_char_device() or path.is_fifo():
-        yield path
+        with writing(path):
+            yield path
         return
     path = path.resolve()
     if path.is_dir() or not os.access(path.parent, os.W_OK):
         raise InputError(f"cannot write {path}: it must be a file in an existing, writable folder")
     scratch = path.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
-        if path.exists():
-            scratch.touch(path.stat().st_mode)
-        yield scratch
-        scratch.replace(path)
+        with writing(path, scratch):
+            if path.exists():
+                scratch.touch(path.stat().st_mode)
+            yield scratch
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 

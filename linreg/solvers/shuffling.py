@@ -10,6 +10,7 @@ import numpy as np
 
 from linreg.base.arrays import Floats, Indices, pooled
 from linreg.base.parallel import ordered_map
+from linreg.base.storage import writing
 from linreg.features.design import Design
 from linreg.features.rows import Rows
 from linreg.summaries.stream import HeldRows, RowStream
@@ -72,7 +73,7 @@ class _OnDisk:
     def __init__(self, rows: RowStream, design: Design, seed: int) -> None:
         self._design = design
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, self._file.raw.close)  # what is still unwritten is not wanted
 
         def shuffled(batch: Rows) -> Floats:
             return _records(
@@ -81,10 +82,11 @@ class _OnDisk:
 
         sizes = []
         for records in rows.map(shuffled):
-            self._file.write(records.data)
+            with writing(f"a scratch file in {tempfile.gettempdir()} (TMPDIR moves it)"):
+                self._file.write(records.data)
+                self._file.flush()
             sizes.append(len(records))
             self._width = records.shape[1]
-        self._file.flush()
         self._sizes = np.array(sizes)
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._buffers = int(self._sizes.sum()) * self._width * 8 // BUFFER_BYTES + 1

@@ -8,6 +8,9 @@ from pathlib import Path
 import psutil
 from filelock import FileLock
 
+from linreg.base.errors import ServiceError
+from linreg.base.storage import write_atomically
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -28,9 +31,15 @@ class Workspace:
     def folder(self, *parts: str) -> Path:
         """A folder under `.linreg/`, made on first use."""
         path = self.root.joinpath(".linreg", *parts)
+        nearest = next(each for each in (path, *path.parents) if os.access(each, os.F_OK))
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise ServiceError(
+                f"cannot write in {nearest}: the working directory is the workspace, "
+                "so run linreg in a folder that you may write in"
+            )
         path.mkdir(parents=True, exist_ok=True)
         if not (ignore := self.root / ".linreg" / ".gitignore").exists():
-            ignore.write_text("*\n")
+            write_atomically(ignore, b"*\n")
         return path
 
     def lock(self, name: str) -> FileLock:

@@ -217,6 +217,7 @@ def ui(mlflow_port: int | None, prefect_port: int | None, as_json: bool) -> None
     }
     process.cleanups.extend(server.stop for server in servers.values())
     with progress("Starting the UIs"):
+        workspace.folder("prefect")
         servers["prefect"].start("full")
         with process.importing():
             from linreg_tasks.store import embedded_uri

@@ -16,7 +16,7 @@ from linreg.reading.files import DataFile, discover
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
 from linreg_flows.cli import process
-from linreg_flows.cli.output import progress, say, show, show_json
+from linreg_flows.cli.output import printing, progress, say, show, show_json
 from linreg_flows.options import OneSolver, locations, model_name, parse
 
 
@@ -78,7 +78,8 @@ def predict(
         with progress("Predicting"):
             writing.write(counted(), output)
     else:
-        writing.write(counted(), None)
+        with printing():
+            writing.write(counted(), None)
     if as_json:
         show_json(counts | {"output": str(output)})
     elif output or counts["flagged"]:

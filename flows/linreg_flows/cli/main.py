@@ -170,9 +170,15 @@ def run(arguments: list[str]) -> int:
             return process.INTERRUPTED
         if isinstance(error, SystemExit):
             raise
-        expected = isinstance(error, InputError | ServiceError | OSError)
-        say(f"Error: {error}" if expected else traceback.format_exc())
+        say(_explained(error))
         return 2 if isinstance(error, InputError) else 1
+
+
+def _explained(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"Error: {error.filename}: {error.strerror}"
+    expected = isinstance(error, InputError | ServiceError | OSError)
+    return f"Error: {error}" if expected else "".join(traceback.format_exception(error))
 
 
 def main() -> None:

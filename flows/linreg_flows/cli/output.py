@@ -21,16 +21,28 @@ def say(message: str) -> None:
     print(printable(redact(message)), file=sys.stderr, flush=True)
 
 
+@contextlib.contextmanager
+def printing() -> Iterator[None]:
+    """Around writes to standard output, which may lead to a full disk."""
+    from linreg.base.storage import writing
+
+    with writing("standard output"):
+        yield
+        sys.stdout.flush()
+
+
 def show_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result, allow_nan=False), flush=True)
+    with printing():
+        print(json.dumps(result, allow_nan=False), flush=True)
 
 
 def show(*parts: "RenderableType") -> None:
     from rich.console import Console
 
     console = Console(width=None if sys.stdout.isatty() else 160)
-    for part in parts:
-        console.print(part, soft_wrap=hasattr(part, "plain"))  # so that paths can be copied
+    with printing():
+        for part in parts:
+            console.print(part, soft_wrap=hasattr(part, "plain"))  # so that paths can be copied
 
 
 @contextlib.contextmanager

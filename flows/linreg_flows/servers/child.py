@@ -1,5 +1,6 @@
 """Starts a server as a child process that cannot outlive its parent."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -40,17 +41,20 @@ class ChildServer:
                 cwd="/",
                 start_new_session=True,  # Ctrl-C must reach the run first, so that it can report
             )
-        self._ready = False
+        self._started = self._ready = False
 
     def start(self, argument: str = "") -> None:
         assert self._process.stdin is not None
-        self._process.stdin.write(f"{argument}\n".encode())
-        self._process.stdin.flush()
+        if not self._started:
+            with contextlib.suppress(BrokenPipeError):  # `wait` says why it has ended
+                os.write(self._process.stdin.fileno(), f"{argument}\n".encode())
+        self._started = True
 
     def wait(self, log: Path) -> None:
         assert self._process.stdout is not None
-        if not self._ready and self._process.stdout.readline() != b"ready\n":
-            raise ServiceError(f"the server at {self.url} did not start; see {log}")
+        if not self._ready and (word := self._process.stdout.readline()) != b"ready\n":
+            reason = word.decode(errors="replace").strip() or f"see {log}"
+            raise ServiceError(f"the workspace's server did not start: {reason}")
         self._ready = True
 
     @property

@@ -8,16 +8,16 @@ from linreg_flows.servers import serving
 def main() -> None:
     orders, workspace = serving.follow_parent(), serving.workspace()
     uri = orders.get()
-    pipe = serving.log_to(workspace.folder() / "mlflow-ui.log")
     os.environ |= {
         "_MLFLOW_SERVER_FILE_STORE": uri,
         "_MLFLOW_SERVER_REGISTRY_STORE": uri,
         "_MLFLOW_SERVER_ARTIFACT_ROOT": (workspace.mlruns / "artifacts").as_uri(),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
-    from mlflow.server.fastapi_app import create_fastapi_app
+    with serving.reporting(workspace.folder() / "mlflow-ui.log") as pipe:
+        from mlflow.server.fastapi_app import create_fastapi_app
 
-    serving.serve(create_fastapi_app(), pipe)
+        serving.serve(create_fastapi_app(), pipe)
 
 
 if __name__ == "__main__":

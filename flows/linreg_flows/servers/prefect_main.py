@@ -2,8 +2,13 @@
 
 import contextlib
 import os
+import sqlite3
 import threading
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -25,29 +30,69 @@ def main() -> None:
         "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
-    import asyncio
-
     from prefect.server.api.server import create_app
-    from prefect.server.database import provide_database_interface
 
     full = orders.get() == "full"
-    pipe = serving.log_to(workspace.folder("prefect") / "server.log")
-    # Held until the server is up: two that start at once lock each other out of SQLite.
-    lock = workspace.lock("prefect")
-    lock.acquire()
-    migrated = home / f"migrated-{version('prefect')}"
-    if not (migrated.exists() and (home / "prefect.db").exists()):
+    explain = partial(_explained, home)
+    with serving.reporting(workspace.folder("prefect") / "server.log", explain) as pipe:
+        # Held until the server is up: two that start at once lock each other out of SQLite.
+        lock = workspace.lock("prefect")
+        lock.acquire()
+        _prepare_database(home)
+
+        def on_ready(url: str) -> None:
+            lock.release()
+            threading.Thread(target=_warm_up, args=[url], daemon=True).start()
+
+        app = create_app(ephemeral=not full)
+        _tell_database_faults(app.api_app, explain)  # type: ignore[attr-defined]
+        serving.serve(app, pipe, on_ready)
+
+
+def _prepare_database(home: Path) -> None:
+    import asyncio
+
+    from prefect.server.database import provide_database_interface
+
+    migrated, database = home / f"migrated-{version('prefect')}", home / "prefect.db"
+    if not (migrated.exists() and database.exists()):
         if not any(home.glob("migrated-*")):
             for unfinished in home.glob("prefect.db*"):
                 unfinished.unlink()
         asyncio.run(provide_database_interface().create_db())
         migrated.touch()
+    with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection:
+        connection.execute("SELECT id FROM flow_run LIMIT 1")
 
-    def on_ready(url: str) -> None:
-        lock.release()
-        threading.Thread(target=_warm_up, args=[url], daemon=True).start()
 
-    serving.serve(create_app(ephemeral=not full), pipe, on_ready)
+def _tell_database_faults(api: Any, explain: Callable[[Exception], str]) -> None:
+    """Prefect itself would answer only "Service Unavailable"."""
+    from starlette.responses import JSONResponse
+
+    usual = api.exception_handlers[Exception]
+
+    async def answer(request: Any, error: Exception) -> Any:
+        response = await usual(request, error)
+        if response.status_code >= 500 and _database_fault(error):
+            return JSONResponse({"exception_message": explain(error)}, response.status_code)
+        return response
+
+    api.add_exception_handler(Exception, answer)
+
+
+def _database_fault(error: Exception) -> sqlite3.Error | None:
+    cause = getattr(error, "orig", error)  # SQLAlchemy wraps it
+    return cause if isinstance(cause, sqlite3.Error) else None
+
+
+def _explained(home: Path, error: Exception) -> str:
+    if (fault := _database_fault(error)) is None:
+        return str(error)
+    return (
+        f"Prefect's database {home / 'prefect.db'} cannot be used: {fault}. Check that its disk "
+        f"has room and is writable or, if it is damaged, move {home} away: that folder holds "
+        "Prefect's record of runs, and no model"
+    )
 
 
 def _warm_up(url: str) -> None:

@@ -1,11 +1,12 @@
 """The child's side: serves an ASGI app on the inherited socket, to its own pages only."""
 
+import contextlib
 import gc
 import os
 import socket
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -35,14 +36,22 @@ def workspace() -> Workspace:
     return Workspace(Path(sys.argv[2]))
 
 
-def log_to(path: Path) -> int:
-    """Sends all output to a file. Returns the pipe on which the parent waits for the word."""
+@contextlib.contextmanager
+def reporting(log: Path, explain: Callable[[Exception], str] = str) -> Iterator[int]:
+    """Sends all output to the log. Gives the pipe on which the parent waits for `ready`.
+
+    A failure goes down that pipe too, since a full disk leaves no word in the log.
+    """
     pipe = os.dup(1)
-    mode = "w" if path.exists() and path.stat().st_size > 2**20 else "a"
-    with path.open(mode) as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
-    return pipe
+    try:
+        mode = "w" if log.exists() and log.stat().st_size > 2**20 else "a"
+        with log.open(mode) as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+        yield pipe
+    except Exception as error:
+        os.write(pipe, f"{explain(error)}\n".encode(errors="replace"))
+        raise
 
 
 def own_pages_only(app: App, port: int) -> App:

@@ -1,0 +1,63 @@
+"""What Prefect stores of a run's parameters: no credentials, and less than its limit of 512 kB."""
+
+import json
+from typing import Any
+
+from prefect import get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.actions import ArtifactCreate
+
+from linreg.base.errors import ServiceError, redact
+from linreg.base.storage import digest
+
+_LIST_BYTES = 32_000
+_SHOWN = 20
+_ARTIFACT = "prefect-artifact://"
+
+
+def for_display(value: Any) -> Any:
+    """A run that is called directly has its arguments, so the stored ones are only looked at."""
+    if isinstance(value, dict):
+        return {key: for_display(each) for key, each in value.items()}
+    if isinstance(value, list):
+        if len(value) > _SHOWN and _is_long(value):
+            value = [*value[:_SHOWN], f"and {len(value) - _SHOWN:,} more"]
+        return [for_display(each) for each in value]
+    return redact(value) if isinstance(value, str) else value
+
+
+def deposit(data: list[str]) -> list[str] | str:
+    """A deployment needs every path. A long list becomes an artifact, which any worker can read."""
+    if not _is_long(data):
+        return data
+    key = f"linreg-data-{digest(data)}"
+    if _deposited(key) is None:
+        with get_client(sync_client=True) as client:
+            about = "The data of a linreg schedule. Its runs need this artifact."
+            table = json.dumps([{"data": location} for location in data])
+            client.create_artifact(
+                ArtifactCreate(key=key, type="table", description=about, data=table)
+            )
+    return _ARTIFACT + key
+
+
+def withdraw(data: str | list[str]) -> str | list[str]:
+    """What `deposit` was given."""
+    if not (isinstance(data, str) and data.startswith(_ARTIFACT)):
+        return data
+    if (found := _deposited(data.removeprefix(_ARTIFACT))) is None:
+        raise ServiceError(f"the list of files {data} was deleted; run `linreg schedule` again")
+    return found
+
+
+def _deposited(key: str) -> list[str] | None:
+    with get_client(sync_client=True) as client:
+        found = client.read_artifacts(
+            artifact_filter=filters.ArtifactFilter(key=filters.ArtifactFilterKey(any_=[key])),
+            limit=1,
+        )
+    return [row["data"] for row in json.loads(str(found[0].data))] if found else None
+
+
+def _is_long(values: list[Any]) -> bool:
+    return len(json.dumps(values)) > _LIST_BYTES

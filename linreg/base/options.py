@@ -1,0 +1,66 @@
+"""Turns what a user gave into settings, and says in plain words what a wrong value should be."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, inspect
+
+from linreg.base.errors import InputError, quoted
+
+S = TypeVar("S", bound=Struct)
+
+_BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+
+
+def parse(kind: type[S], options: Mapping[str, Any], spell: Callable[[str], str] = str) -> S:
+    """The settings of this kind among the options. `spell` writes a name as the user knows it."""
+    values = {}
+    for field in msgspec.structs.fields(kind):
+        value = options.get(field.name)
+        if value is None:
+            if field.required:
+                raise InputError(f"{spell(field.name)} is required")
+            continue
+        if field.default == () and isinstance(value, str | os.PathLike):
+            value = [os.fspath(value)]
+        elif isinstance(field.default, float) and isinstance(value, str):
+            with contextlib.suppress(ValueError):
+                value = float(value)
+        try:
+            values[field.name] = msgspec.convert(value, field.type, strict=False)
+        except msgspec.ValidationError:
+            expected = " or ".join(_allowed(inspect.type_info(field.type)))
+            raise InputError(
+                f"{spell(field.name)} cannot be {quoted(value)}: it must be {expected}"
+            ) from None
+    return kind(**values)
+
+
+def _allowed(kind: inspect.Type) -> list[str]:
+    match kind:
+        case inspect.Metadata():
+            return _allowed(kind.type)
+        case inspect.UnionType():
+            return [words for each in kind.types for words in _allowed(each)]
+        case inspect.LiteralType():
+            return [quoted(value) for value in kind.values]
+        case inspect.IntType() | inspect.FloatType():
+            noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
+            bounds = " and ".join(
+                f"{words} {bound:g}"
+                for name, words in _BOUNDS.items()
+                if (bound := getattr(kind, name)) is not None
+            )
+            return [f"{noun} ({bounds})" if bounds else noun]
+        case inspect.BoolType():
+            return ["true or false"]
+        case inspect.StrType():
+            return ["text in quotes"]
+        case inspect.CollectionType():
+            return [f"a list, with each item {' or '.join(_allowed(kind.item_type))}"]
+        case inspect.NoneType():
+            return []
+    return ["another kind of value"]
