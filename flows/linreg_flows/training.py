@@ -1,6 +1,7 @@
 """The training flow, as Prefect and its callers see it."""
 
 import inspect
+import signal
 import sys
 from datetime import UTC, datetime
 from typing import Any
@@ -55,6 +56,8 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
             kwargs["data"] = list(locations(kwargs["data"]))
         if "no_intercept" in kwargs:
             kwargs["intercept"] = not kwargs.pop("no_intercept")
+        # MLflow imports Polars if it is installed, after which Ctrl-C would not end a wait.
+        signal.siginterrupt(signal.SIGINT, True)
         if FlowRunContext.get() or TaskRunContext.get():
             return super().__call__(*args, **kwargs)
         with (
