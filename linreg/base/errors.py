@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 _PASSWORD = re.compile(r"(?<=://)(?:[^\s/@:]*:(?!\d+/)[^\s]*|[^\s/@]+)@")
 _SECRET_PARAMETER = re.compile(
-    r"(?i)([?&][\w-]*(?:token|secret|password|pwd|sig|signature|key|credential)=)[^&\s]+"
+    r"(?i)([?&][\w-]*(?:token|secret|password|pwd|sig|signature|key|credential)=)[^&]*[^&']"
 )
+_URL = re.compile(r'://[^\s"]+')
 
 
 class InputError(ValueError):
@@ -20,7 +21,9 @@ class ServiceError(RuntimeError):
 
 def redact(text: str) -> str:
     """The text without the credentials of any URL in it."""
-    return _SECRET_PARAMETER.sub(r"\1***", _PASSWORD.sub("***@", text))
+    return _URL.sub(
+        lambda url: _SECRET_PARAMETER.sub(r"\1***", url[0]), _PASSWORD.sub("***@", text)
+    )
 
 
 def quoted(value: object) -> str:

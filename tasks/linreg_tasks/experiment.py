@@ -3,31 +3,33 @@
 import contextlib
 import json
 import math
-import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import msgspec
 from mlflow.entities import Experiment as Entity
 from mlflow.entities import Run
-from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from linreg.base.errors import InputError, quoted
+from linreg.base.errors import InputError, ServiceError, quoted
 from linreg.base.storage import digest, pack, unpack
 from linreg.evaluation.ledger import Ledger
-from linreg_tasks.store import Store
+from linreg_tasks.artifacts import Artifacts
+from linreg_tasks.faults import STORE_ERRORS
+from linreg_tasks.store import Store, all_pages
 from linreg_tasks.workspace import is_dead
 
 OWNER = "linreg.owner"
 COEFFICIENTS = "linreg.coefficients"
 _LEDGER_RUN = "linreg.ledger"
-_LEDGER_FILE = "checks/ledger.msgpack"
+_CHECKS, _LEDGER_FILE = "checks", "ledger.msgpack"
 _VOLATILE = "linreg.volatile"
 _ACCEPTED = "linreg.accepted."
+
+
+class LostLedgerError(ServiceError):
+    """There was a history of accepted data, and it cannot be read."""
 
 
 class Experiment:
@@ -42,49 +44,56 @@ class Experiment:
                 return self._client.create_experiment(
                     self.name, folder.as_uri() if self.store.is_embedded else None
                 )
-        if found.lifecycle_stage != "active":
-            raise InputError(
-                f"the MLflow experiment {quoted(self.name)} was deleted; restore it, "
-                "or use another --name"
-            )
         return str(found.experiment_id)
 
-    def close_abandoned(self) -> None:
-        """Ends the runs that a killed process left running."""
-        for run in self._client.search_runs([self.id], "attributes.status = 'RUNNING'"):
+    def open(self) -> list[str]:
+        """Makes it ready for a run, before the work is done. Gives notices."""
+        entity, notices = self._client.get_experiment(self.id), []
+        self.store.artifacts(entity.artifact_location).names(_CHECKS)  # can it be reached?
+        if entity.lifecycle_stage != "active":
+            # MLflow reserves its name, and it holds the files of the registered versions.
+            self._client.restore_experiment(self.id)
+            notices.append(f"The deleted MLflow experiment {quoted(self.name)} was restored.")
+        for run in all_pages(self._client.search_runs, [self.id], "attributes.status = 'RUNNING'"):
             if OWNER in run.data.tags and is_dead(run.data.tags[OWNER]):
                 self._client.set_terminated(run.info.run_id, "KILLED")
+        return notices
 
     def parent_runs(self) -> list[Run]:
-        """The latest runs that came to a decision, oldest first."""
+        """The runs that came to a decision, oldest first."""
         found = self._entity()
-        runs = (
-            self._client.search_runs(
-                [found.experiment_id],
-                "tags.decision != '' and attributes.status != 'KILLED'",
-                order_by=["start_time DESC"],
-            )
-            if found
-            else []
+        runs = found and all_pages(
+            self._client.search_runs,
+            [found.experiment_id],
+            "tags.decision != '' and attributes.status != 'KILLED'",
+            order_by=["start_time ASC"],
         )
         if not runs:
             raise InputError(f"there is no run of a model named {quoted(self.name)}")
-        return list(reversed(runs))
+        return runs
 
-    def ledger(self) -> tuple[Ledger | None, list[str]]:
-        """What the last accepted run saw, or a notice that this is lost."""
+    def ledger(self) -> Ledger | None:
+        """What the last accepted run saw, if there was one."""
         run_id = self._tags().get(_LEDGER_RUN)
         if run_id is None:
-            return None, []
-        exists = self._client.search_runs(
-            [self.id], f"attributes.run_id = '{run_id}'", run_view_type=3
-        )
-        if exists and (data := self.store.download(run_id, _LEDGER_FILE)):
-            with contextlib.suppress(msgspec.DecodeError, ValueError):
-                return unpack(data, Ledger), []
-        return None, [
-            f"The data history in run {run_id} is lost, so new rows were not checked against it."
-        ]
+            return None
+        for files, folder in self._ledger_places(run_id):
+            if (data := files.read(f"{folder}/{_LEDGER_FILE}")) is None:
+                continue
+            try:
+                return unpack(data, Ledger)
+            except (msgspec.DecodeError, ValueError, TypeError, OSError):
+                raise LostLedgerError(
+                    f"the checks' history in {files.location}/{folder} cannot be read"
+                ) from None
+        raise LostLedgerError(f"the checks' history from run {run_id} is missing")
+
+    def _ledger_places(self, run_id: str) -> Iterator[tuple[Artifacts, str]]:
+        """Beside the runs, where it outlasts their deletion. The first release used the run."""
+        location = self._client.get_experiment(self.id).artifact_location
+        yield self.store.artifacts(location), f"{_CHECKS}/{run_id}"
+        if run := self.store.run(run_id):
+            yield self.store.artifacts(run.info.artifact_uri), _CHECKS
 
     def volatile_columns(self) -> list[str]:
         """Kept beside the ledger, since reading the data depends on them."""
@@ -94,17 +103,15 @@ class Experiment:
     def keep_ledger(self, run_id: str, ledger: Ledger, volatile: Sequence[str]) -> None:
         if volatile:
             self._client.set_experiment_tag(self.id, _VOLATILE, json.dumps(volatile))
-        with tempfile.TemporaryDirectory() as scratch:
-            (file := Path(scratch, Path(_LEDGER_FILE).name)).write_bytes(pack(ledger))
-            self._client.log_artifact(run_id, str(file), str(Path(_LEDGER_FILE).parent))
+        files, folder = next(self._ledger_places(run_id))
+        files.write(f"{folder}/{_LEDGER_FILE}", pack(ledger))
         before = self._tags().get(_LEDGER_RUN)
         self._client.set_experiment_tag(self.id, _LEDGER_RUN, run_id)
         if before:  # only the latest is ever read, and each can take megabytes
-            with contextlib.suppress(MlflowException, OSError):
-                location = self._client.get_run(before).info.artifact_uri
-                get_artifact_repository(location, self.store.uri).delete_artifacts(
-                    str(Path(_LEDGER_FILE).parent)
-                )
+            with contextlib.suppress(ServiceError, *STORE_ERRORS):
+                for files, folder in self._ledger_places(before):
+                    if files.names(folder):
+                        files.delete(folder)
 
     def accepted(self, files: dict[str, str]) -> set[str]:
         """The labels, of those given with their digests, that were accepted as they are now."""
@@ -130,11 +137,14 @@ def show_time(milliseconds: int) -> str:
 
 def summary_of(run: Run) -> dict[str, Any]:
     tags, metrics = run.data.tags, run.data.metrics
+    coefficients = {}
+    with contextlib.suppress(ValueError):  # the first release could mask part of the JSON
+        coefficients = json.loads(tags.get(COEFFICIENTS, "{}"))
     return {
         "started": show_time(run.info.start_time),
         "decision": tags["decision"],
         "version": tags.get("version", ""),
         "test_rmse": metrics.get("test_rmse", math.nan),
         "baseline_rmse": metrics.get("baseline_rmse", math.nan),
-        "coefficients": json.loads(tags.get(COEFFICIENTS, "{}")),
+        "coefficients": coefficients,
     }

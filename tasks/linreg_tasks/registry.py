@@ -1,8 +1,8 @@
 """A model's versions, its champion and the audit trail of both."""
 
+import contextlib
 import getpass
 import json
-import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -15,11 +15,13 @@ from linreg.base.errors import InputError, ServiceError, quoted
 from linreg.evaluation.gate import Champion, Decision
 from linreg.model import Model
 from linreg_tasks.experiment import Experiment
+from linreg_tasks.faults import STORE_ERRORS, is_missing
 from linreg_tasks.pyfunc import MODEL_FILE
-from linreg_tasks.store import Store, is_missing
+from linreg_tasks.store import Store, all_pages
 
 ALIAS = "champion"
 _EVENT = "linreg.event."
+_NUMBERED_EVENT = f"{_EVENT}n"
 _HELD = "linreg.held"
 _SETTLED = "linreg.settled"
 
@@ -33,8 +35,16 @@ class Event:
     by: str
     reason: str
 
+    @property
+    def holds(self) -> bool:
+        """Going back by hand holds the version; any other move ends a hold."""
+        went_back = self.action == "promote" and self.version < (self.previous or 0)
+        return self.action == "rollback" or went_back
+
 
 class Registry:
+    """Moving the alias is the last step of a change that may fail it."""
+
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._client, self.name = store, store.client, name
         self.experiment = Experiment(store, name)  # where its versions come from
@@ -44,25 +54,21 @@ class Registry:
         return self._store.workspace.lock(f"model-{self.name}")
 
     def versions(self, condition: str = "") -> list[ModelVersion]:
-        found: list[ModelVersion] = []
-        token = None
-        while True:
-            page = self._client.search_model_versions(
-                f"name = '{self.name}'{condition}", 1000, page_token=token
-            )
-            found += page
-            if not (token := page.token):
-                return sorted(found, key=lambda each: int(each.version))
+        found = all_pages(self._client.search_model_versions, f"name = '{self.name}'{condition}")
+        return sorted(found, key=lambda each: int(each.version))
 
     def champion_version(self) -> int | None:
         model = self._model()
         return int(model.aliases[ALIAS]) if model and ALIAS in model.aliases else None
 
     def champion(self) -> Champion | None:
+        """None also if it was deleted for good with its run."""
         model = self._model()
         if model is None or ALIAS not in model.aliases:
             return None
         version = self.version(int(model.aliases[ALIAS]))
+        if self._is_purged(version):
+            return None
         return Champion(
             int(version.version),
             self.load(version),
@@ -74,7 +80,16 @@ class Registry:
 
     def twin(self, signature: str) -> int | None:
         twins = self.versions(f" and tags.signature = '{signature}'")
-        return int(twins[-1].version) if twins else None
+        return next((int(each.version) for each in twins[::-1] if not self._is_purged(each)), None)
+
+    def _is_purged(self, version: ModelVersion) -> bool:
+        """`mlflow gc` leaves the version behind. A run that only lacks its files is a fault."""
+        has_lost_run = version.run_id and self._store.run(version.run_id) is None
+        return bool(has_lost_run and self._model_file(version) is None)
+
+    def _model_file(self, version: ModelVersion) -> bytes | None:
+        location = self._client.get_model_version_download_uri(self.name, version.version)
+        return self._store.artifacts(location).read(MODEL_FILE)
 
     def version(self, number: int) -> ModelVersion:
         try:
@@ -85,9 +100,7 @@ class Registry:
             raise
 
     def load(self, version: ModelVersion) -> Model:
-        data = (
-            self._store.download(version.run_id, f"model/{MODEL_FILE}") if version.run_id else None
-        )
+        data = self._model_file(version)
         where = f"version {version.version} of {quoted(self.name)}"
         if data is None:
             raise ServiceError(
@@ -119,39 +132,41 @@ class Registry:
     def _settle(self, version: ModelVersion) -> None:
         tags, number = version.tags, int(version.version)
         previous = int(tags["replaces"]) if tags["replaces"] else None
+        if not any(key.startswith(_EVENT) for key in tags):
+            self._record(_event(tags["decision"], number, previous, tags["reason"]))
         if tags["decision"] == "promoted" and self.champion_version() == previous:
-            self._client.set_registered_model_alias(self.name, ALIAS, str(number))
-        self._record(tags["decision"], number, previous, tags["reason"], key="0")
-        self._client.set_model_version_tag(self.name, str(number), _SETTLED, "yes")
+            self._point_at(number)
+        with contextlib.suppress(*STORE_ERRORS):  # settling it again does no harm
+            self._client.set_model_version_tag(self.name, str(number), _SETTLED, "yes")
 
     def reinstate(self, number: int, reason: str) -> None:
         """For the gate, which holds the lock."""
-        self._move("promoted", number, self.champion_version(), reason, hold=False)
+        self._move(_event("promoted", number, self.champion_version(), reason))
 
     def promote(self, number: int, reason: str) -> Event:
-        """Going back to an older version holds it, as a rollback does; any other ends a hold."""
         with self.lock():
             self.finish_interrupted()
-            previous = self.champion_version()
-            return self._move("promote", number, previous, reason, hold=number < (previous or 0))
+            return self._move(_event("promote", number, self.champion_version(), reason))
 
     def rollback(self, reason: str) -> Event:
         with self.lock():
             self.finish_interrupted()
             current = self.champion_version()
-            existing = {int(version.version) for version in self.require_versions()}
+            existing = {int(version.version): version for version in self.require_versions()}
             line: list[int] = []  # the champions that led here, less those rolled back
             for event in self.events():
                 if event.action == "rollback" and event.version in line:
                     del line[len(line) - line[::-1].index(event.version) :]
                 elif event.action != "kept":
                     line.append(event.version)
-            earlier = [number for number in line if number != current and number in existing]
-            if not earlier:
-                raise InputError(
-                    f"model {quoted(self.name)} has no earlier champion to roll back to"
-                )
-            return self._move("rollback", earlier[-1], current, reason, hold=True)
+            for number in reversed(line):
+                if (
+                    number != current
+                    and number in existing
+                    and not self._is_purged(existing[number])
+                ):
+                    return self._move(_event("rollback", number, current, reason))
+            raise InputError(f"model {quoted(self.name)} has no earlier champion to roll back to")
 
     def is_held(self) -> bool:
         model = self._model()
@@ -167,31 +182,62 @@ class Registry:
         raise InputError(f"there is no registered model {quoted(self.name)}{known}")
 
     def events(self) -> list[Event]:
-        tags = [tag for version in self.versions() for tag in version.tags.items()]
-        events = [Event(**json.loads(value)) for key, value in tags if key.startswith(_EVENT)]
-        return sorted(events, key=lambda event: event.time)
+        return [event for _, event in self._numbered_events()]
 
-    def _move(
-        self, action: str, number: int, previous: int | None, reason: str, *, hold: bool
-    ) -> Event:
-        self.require_versions()
-        self.load(self.version(number))  # never point at a model that does not load
-        # The hold names its version, so it takes effect only together with the alias.
-        if hold:
-            self._client.set_registered_model_tag(self.name, _HELD, str(number))
-        self._client.set_registered_model_alias(self.name, ALIAS, str(number))
-        if not hold:
-            self._client.set_registered_model_tag(self.name, _HELD, "no")
-        return self._record(action, number, previous, reason, key=secrets.token_hex(4))
+    def _numbered_events(self) -> list[tuple[int, Event]]:
+        """Clocks can disagree, so time orders only the first release's events, which count as 0."""
+        events = [
+            (
+                int(key.removeprefix(_NUMBERED_EVENT)) if key.startswith(_NUMBERED_EVENT) else 0,
+                Event(**json.loads(value)),
+            )
+            for version in self.versions()
+            for key, value in version.tags.items()
+            if key.startswith(_EVENT)
+        ]
+        return sorted(events, key=lambda each: (each[0], each[1].time))
 
-    def _record(
-        self, action: str, number: int, previous: int | None, reason: str, key: str
-    ) -> Event:
-        event = Event(datetime.now(UTC).isoformat(), action, number, previous, _user(), reason)
+    def _record(self, event: Event) -> str:
+        """Gives the key of its tag."""
+        last = max((number for number, _ in self._numbered_events()), default=0)
+        key = f"{_NUMBERED_EVENT}{last + 1}"
         self._client.set_model_version_tag(
-            self.name, str(number), _EVENT + key, json.dumps(vars(event))
+            self.name, str(event.version), key, json.dumps(vars(event))
         )
+        return key
+
+    def _move(self, event: Event) -> Event:
+        self.require_versions()
+        self.load(self.version(event.version))  # never point at a model that does not load
+        number, hold = (
+            str(event.version),
+            self._client.get_registered_model(self.name).tags.get(_HELD, "no"),
+        )
+        key = self._record(event)
+        try:
+            # A hold names its version, so one on another version ends as the alias moves.
+            if event.holds or hold == number:
+                self._hold(number if event.holds else "no")
+            self._point_at(event.version)
+        except STORE_ERRORS:
+            with contextlib.suppress(*STORE_ERRORS):
+                self._hold(hold)
+                self._client.delete_model_version_tag(self.name, number, key)
+            raise
+        if not event.holds:
+            with contextlib.suppress(*STORE_ERRORS):
+                self._hold("no")
         return event
+
+    def _hold(self, version: str) -> None:
+        self._client.set_registered_model_tag(self.name, _HELD, version)
+
+    def _point_at(self, number: int) -> None:
+        try:
+            self._client.set_registered_model_alias(self.name, ALIAS, str(number))
+        except STORE_ERRORS:
+            if self.champion_version() != number:  # or else only the answer was lost
+                raise
 
     def _model(self) -> RegisteredModel | None:
         try:
@@ -200,6 +246,10 @@ class Registry:
             if is_missing(error):
                 return None
             raise
+
+
+def _event(action: str, number: int, previous: int | None, reason: str) -> Event:
+    return Event(datetime.now(UTC).isoformat(), action, number, previous, _user(), reason)
 
 
 def _user() -> str:

@@ -1,6 +1,9 @@
 """The tasks of a training run: retries and logging around calls to the library and the store."""
 
+import contextlib
+import os
 import secrets
+import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,11 +11,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import httpx
+from mlflow.entities import RunInfo
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
 
 from linreg import fitting
-from linreg.base.errors import InputError, quoted
+from linreg.base.errors import InputError, ServiceError, quoted, redact
 from linreg.base.parallel import checkpoint
 from linreg.base.settings import Holdout, Objective, Roles
 from linreg.evaluation import checks, gate, holdout
@@ -27,6 +32,7 @@ from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested
 from linreg_tasks import pyfunc, tracking
 from linreg_tasks.declaring import step
+from linreg_tasks.experiment import Experiment, LostLedgerError
 from linreg_tasks.registry import Registry
 from linreg_tasks.workspace import Workspace
 
@@ -71,11 +77,16 @@ def check(
     files = {source.label: ingested.digests[source.label] for source in ingested.sources}
     named = [label for text in accept for label in _files_named(text, list(files))]
     with experiment.store.failing_clearly():
-        experiment.close_abandoned()
+        notices = experiment.open()
+        experiment.accept((label, files[label]) for label in named)
         with registry.lock():
             registry.finish_interrupted()
-            (ledger, notices), champion = experiment.ledger(), registry.champion()
-        experiment.accept((label, files[label]) for label in named)
+            ledger, champion = _ledger(experiment, files, notices), registry.champion()
+            if champion is None and (purged := registry.champion_version()):
+                notices.append(
+                    f"The champion, version {purged}, was deleted with its MLflow run, "
+                    "so this model is judged as a first one."
+                )
     findings = checks.check(ingested, ledger, champion, similar)
     with experiment.store.failing_clearly():
         accepted = experiment.accepted({each.file: files[each.file] for each in findings})
@@ -88,6 +99,24 @@ def check(
         is_new,
         newly_volatile(ledger.cells, ingested) if ledger and is_new else [],
     )
+
+
+def _ledger(experiment: Experiment, files: dict[str, str], notices: list[str]) -> Ledger | None:
+    """A lost history stops training, until someone vouches for all of the data."""
+    try:
+        return experiment.ledger()
+    except LostLedgerError as error:
+        if experiment.accepted(files) == set(files):
+            notices.append(f"The accepted files start a new history, as {redact(str(error))}.")
+            return None
+        common = os.path.commonprefix(list(files))  # noqa: RUF071  (they may be URLs)
+        everything = common if len(files) == 1 else common[: common.rfind("/") + 1] or "."
+        raise ServiceError(
+            redact(
+                f"{error}, so new rows cannot be checked; restore it or, if all the data are "
+                f"right, start a new one: train once with --accept {shlex.quote(everything)}"
+            )
+        ) from None
 
 
 def _files_named(text: str, labels: Sequence[str]) -> list[str]:
@@ -143,6 +172,8 @@ def decide(
     with registry.experiment.store.failing_clearly():
         registry.finish_interrupted()
         champion, twin = registry.champion(), registry.twin(identity.signature)
+        if champion is None and registry.champion_version():
+            twin = None  # the champion is gone, so an earlier version may have to take its place
     decision = gate.decide(evaluation, identity.specification, champion, twin)
     _say(f"{decision.outcome}: {decision.reason}")
     return decision
@@ -190,34 +221,46 @@ def track(
     """The MLflow run's id, the model's version and the champion's."""
     checkpoint("Tracking in MLflow")
     experiment, folder = registry.experiment, origin.folder
-    decision, score = run.decision, run.evaluation.score
+    decision, is_carried_out = run.decision, False
     tags = {**origin.tags, **identity._asdict(), **tracking.run_tags(run)}
-    with (
-        experiment.store.failing_clearly(),
-        tracking.open_run(experiment, origin.title, tags, origin.started) as parent,
-    ):
-        tracking.log_run(experiment, parent, run, origin.params, folder)
-        if version := registry.twin(identity.signature):
-            if decision.outcome == "promoted":
-                registry.reinstate(version, decision.reason)
-        else:
-            facts = {
-                **identity._asdict(),
-                "solver": run.evaluation.selected.solver,
-                "train_rmse": score.train.rmse,
-                "test_rmse": score.test.rmse,
-                "train_rows": run.evaluation.train.moments.rows,
-            }
-            version = registry.register(
-                parent.run_id, f"{parent.artifact_uri}/model", decision, facts
+    try:
+        with (
+            experiment.store.failing_clearly(),
+            tracking.open_run(experiment, origin.title, tags, origin.started) as parent,
+        ):
+            tracking.log_run(experiment, parent, run, origin.params, folder)
+            if checked.is_new and not decision.has_shrunk:
+                ledger = Ledger.of(run.ingested, checked.habits)
+                experiment.keep_ledger(parent.run_id, ledger, run.ingested.schema.volatile)
+            before = registry.champion_version()
+            version = _carry_out(run, registry, identity, parent)
+            is_carried_out = True
+            tracking.log_decision(
+                experiment, parent.run_id, decision.outcome, decision.reason, version
             )
-        if checked.is_new and not decision.has_shrunk:
-            ledger = Ledger.of(run.ingested, checked.habits)
-            experiment.keep_ledger(parent.run_id, ledger, run.ingested.schema.volatile)
-        tracking.log_decision(experiment, parent.run_id, decision.outcome, decision.reason, version)
-        champion = registry.champion_version()
-    shutil.rmtree(folder / "model")  # MLflow has it now
-    return parent.run_id, version, champion
+    except ServiceError as error:
+        if not is_carried_out:
+            raise
+        run.notices.append(f"The decision was carried out, but its run was left open: {error}.")
+    shutil.rmtree(folder / "model", ignore_errors=True)  # MLflow has it now
+    return parent.run_id, version, version if decision.outcome == "promoted" else before
+
+
+def _carry_out(run: Run, registry: Registry, identity: gate.Identity, parent: RunInfo) -> int:
+    """Gives the model's version."""
+    if twin := registry.twin(identity.signature):
+        if run.decision.outcome == "promoted":
+            registry.reinstate(twin, run.decision.reason)
+        return twin
+    evaluation = run.evaluation
+    facts = {
+        **identity._asdict(),
+        "solver": evaluation.selected.solver,
+        "train_rmse": evaluation.score.train.rmse,
+        "test_rmse": evaluation.score.test.rmse,
+        "train_rows": evaluation.train.moments.rows,
+    }
+    return registry.register(parent.run_id, f"{parent.artifact_uri}/model", run.decision, facts)
 
 
 @step("track", "record the block in MLflow")
@@ -244,12 +287,14 @@ def track_block(
         tracking.open_run(experiment, origin.title, tags, origin.started, "FAILED") as run,
     ):
         tracking.log_values(experiment, run.run_id, origin.params, [])
-        experiment.store.client.log_artifacts(run.run_id, str(folder))
+        experiment.store.artifacts(run.artifact_uri).upload(folder)
         tracking.log_decision(experiment, run.run_id, "blocked", reason, None)
     return str(run.run_id)
 
 
 def publish_comparison(run: Run) -> None:
-    create_markdown_artifact(
-        story.as_markdown(run), key="solver-comparison", description="Solver comparison"
-    )
+    """The champion may have moved by now, so a refusal must not fail the run."""
+    with contextlib.suppress(httpx.HTTPError):
+        create_markdown_artifact(
+            story.as_markdown(run), key="solver-comparison", description="Solver comparison"
+        )

@@ -1,41 +1,42 @@
-"""Opens MLflow: a team's server, or the workspace's own store, which it keeps sound."""
+"""Opens MLflow: a team's servers, or the workspace's own store."""
 
-import contextlib
-import json
 import logging
 import os
-import shutil
-import sqlite3
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import quote
+from functools import partial
+from typing import Any, TypeVar, cast
 
-import mlflow
 from mlflow import MlflowClient
+from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import SQLAlchemyError
+from mlflow.store.entities import PagedList
 
-from linreg.base.errors import InputError, ServiceError, redact
-from linreg.base.storage import write_atomically
+from linreg.base.errors import InputError, redact
+from linreg_tasks.artifacts import Artifacts
+from linreg_tasks.database import embedded_uri
 from linreg_tasks.deadline import within
+from linreg_tasks.faults import failing_clearly, is_missing
 from linreg_tasks.workspace import Workspace
 
-_ANSWER_SECONDS = 6
-_LOCATION_COLUMNS = {
-    "experiments": ["artifact_location"],
-    "runs": ["artifact_uri"],
-    "logged_models": ["artifact_location"],
-    "model_versions": ["source", "storage_location"],
-}
+__all__ = ["Store", "all_pages", "embedded_uri", "open_store", "team_uri", "worker_variables"]
+
+T = TypeVar("T")
+
+_ANSWER_SECONDS = 10
+_PAGE = 1000
+_SERVERS = ("http://", "https://")
 
 logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+# It logs a traceback for each database error that it then raises.
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 
 @dataclass(frozen=True)
 class Store:
     uri: str
+    registry_uri: str
     client: MlflowClient
     workspace: Workspace
     is_embedded: bool
@@ -43,20 +44,30 @@ class Store:
     def __repr__(self) -> str:
         return f"Store({redact(self.uri)})"
 
-    @contextlib.contextmanager
-    def failing_clearly(self) -> Iterator[None]:
-        try:
-            yield
-        except (MlflowException, SQLAlchemyError, OSError) as error:
-            raise ServiceError(_trouble(self.uri, error)) from None
+    def failing_clearly(self) -> AbstractContextManager[None]:
+        return failing_clearly(_shown(self.uri, self.registry_uri))
 
-    def download(self, run_id: str, path: str) -> bytes | None:
-        """An artifact's bytes, or None if the run has no such artifact."""
-        folder = path.rpartition("/")[0] or None
-        if path not in [each.path for each in self.client.list_artifacts(run_id, folder)]:
-            return None
-        with tempfile.TemporaryDirectory() as scratch:
-            return Path(self.client.download_artifacts(run_id, path, scratch)).read_bytes()
+    def artifacts(self, location: str) -> Artifacts:
+        return Artifacts(location, self.uri, self.registry_uri)
+
+    def run(self, run_id: str) -> Run | None:
+        """None once it is deleted for good, as by `mlflow gc`."""
+        try:
+            return self.client.get_run(run_id)
+        except MlflowException as error:
+            if is_missing(error):
+                return None
+            raise
+
+
+def all_pages(search: Callable[..., PagedList[T]], *arguments: Any, **options: Any) -> list[T]:
+    found: list[T] = []
+    token = None
+    while True:
+        page = search(*arguments, max_results=_PAGE, page_token=token, **options)
+        found += page
+        if not (token := page.token):
+            return found
 
 
 def team_uri() -> str | None:
@@ -69,98 +80,71 @@ def worker_variables() -> dict[str, str]:
     return {name: uri for name, uri in uris.items() if uri and redact(uri) == uri}
 
 
-def is_missing(error: MlflowException) -> bool:
-    """Only the store's own word counts: a proxy's 404 or an outage is not an absence."""
-    return bool(error.error_code == "RESOURCE_DOES_NOT_EXIST")
-
-
 def open_store(workspace: Workspace, *, create: bool = True) -> Store:
-    uri = team_uri()
-    if uri is None or uri.removeprefix("sqlite:///") in (
-        str(workspace.database),
-        "mlruns/mlflow.db",
-    ):
-        uri = embedded_uri(workspace, create=create)
-        return Store(uri, MlflowClient(uri, uri), workspace, is_embedded=True)
+    """With `create`, it is opened for training."""
+    own = ("", f"sqlite:///{workspace.database}", "sqlite:///mlruns/mlflow.db")
+    uri = team_uri() or ""
+    registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
+    for each in (uri, registry):
+        if each.partition(":")[0] in ("databricks", "databricks-uc", "uc"):
+            raise InputError(
+                f"MLflow at {redact(each)} is not supported: Databricks' workspace registry has no "
+                "aliases, and Unity Catalog needs a model signature, which would reject raw rows; "
+                "use an open-source MLflow server"
+            )
+    if create and uri in own and registry.startswith(_SERVERS):
+        raise InputError(
+            "MLFLOW_REGISTRY_URI names a server, which cannot register model files that stay in "
+            "this workspace; set MLFLOW_TRACKING_URI too"
+        )
+    is_embedded = uri in own
+    uri, registry = (
+        embedded_uri(workspace, create=create) if each in own else each for each in (uri, registry)
+    )
+    # A mistyped URI or a missing driver can raise anything.
+    with failing_clearly(_shown(uri, registry), (Exception,)):
+        client = MlflowClient(uri, registry) if is_embedded and uri == registry else None
+        client = client or _connect(uri, registry, workspace)
+    return Store(uri, registry, client, workspace, is_embedded)
 
+
+def _connect(uri: str, registry: str, workspace: Workspace) -> MlflowClient:
     def connect() -> MlflowClient:
-        client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+        client = MlflowClient(uri, registry)
         client.search_experiments(max_results=1)
+        client.search_registered_models(max_results=1)
         return client
 
-    try:
-        if uri.startswith("sqlite"):  # a new one takes a while to create
-            with workspace.lock("mlflow"):
-                return Store(uri, connect(), workspace, is_embedded=False)
-        return Store(uri, within(_ANSWER_SECONDS, connect), workspace, is_embedded=False)
-    except Exception as error:
-        raise ServiceError(_trouble(uri, error)) from None
-
-
-def _trouble(uri: str, error: Exception) -> str:
-    cause = str(error).strip().partition("\n")[0] or f"no answer in {_ANSWER_SECONDS} s"
-    if "Max retries exceeded" in cause:
-        cause = "it cannot be reached"
-    return redact(f"MLflow at {uri} failed: {cause[:300]}")
-
-
-def embedded_uri(workspace: Workspace, *, create: bool) -> str:
-    database, note = workspace.database, workspace.mlruns / "workspace.json"
-    if not create and not database.exists():
-        raise InputError(
-            f"nothing has been trained in {workspace.root}, and MLFLOW_TRACKING_URI is not set"
-        )
-    state = {"root": str(workspace.mlruns), "mlflow": mlflow.__version__}
-    with workspace.lock("mlflow"):
-        workspace.mlruns.mkdir(exist_ok=True)
-        known = json.loads(note.read_text()) if note.exists() and database.exists() else {}
-        if known.get("mlflow") != state["mlflow"]:
-            _migrate(database)
-        if known.get("root", state["root"]) != state["root"]:
-            _relocate(database, known["root"], state["root"])
-        if known != state:
-            write_atomically(note, json.dumps(state).encode())
-    return _sqlite_uri(database)
-
-
-def _sqlite_uri(database: Path) -> str:
-    return f"sqlite:///{quote(str(database)) if set(str(database)) & set('?%') else database}"
-
-
-def _migrate(database: Path) -> None:
-    """Creates or upgrades a copy, which then takes the store's place: a kill cannot break it."""
-    from mlflow.store.db.utils import _initialize_tables, _upgrade_db
-    from sqlalchemy import URL, create_engine
-
-    scratch = database.with_name("mlflow.building.db")
-    for leftover in database.parent.glob("mlflow.building.db*"):
-        leftover.unlink()
-    if exists := database.exists():
-        with contextlib.closing(sqlite3.connect(database)) as source:
-            source.execute("VACUUM INTO ?", (str(scratch),))
-        shutil.copyfile(scratch, database.with_name("mlflow.before-upgrade.db"))
-    engine = create_engine(URL.create("sqlite", database=str(scratch)))
-    if exists:
-        _upgrade_db(engine)
+    seconds = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT") or _ANSWER_SECONDS)
+    if uri.startswith("sqlite") or registry.startswith("sqlite"):
+        with workspace.lock("mlflow"):  # a new one takes a while to create
+            client = _answer(max(seconds, 60), connect)
     else:
-        _initialize_tables(engine)
-    engine.dispose()
-    scratch.replace(database)
-    # Opening it once adds the default experiment, which is not safe to do from two processes.
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    SqlAlchemyStore(_sqlite_uri(database), database.parent.as_uri())
+        client = _answer(seconds, connect)
+    if uri.startswith(_SERVERS) or registry.startswith(_SERVERS):
+        return cast(MlflowClient, _Impatient(client, seconds))
+    return client
 
 
-def _relocate(database: Path, old: str, new: str) -> None:
-    """MLflow stores absolute locations, and would quietly write to the old folder."""
-    before, after = Path(old).as_uri() + "/", Path(new).as_uri() + "/"
-    with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        for table, columns in _LOCATION_COLUMNS.items():
-            for column in columns:
-                connection.execute(
-                    f"UPDATE {table} SET {column} = :after || substr({column}, "
-                    "length(:before) + 1) "
-                    f"WHERE substr({column}, 1, length(:before)) = :before",
-                    {"before": before, "after": after},
-                )
+class _Impatient:
+    """A client whose calls have a deadline. MLflow's one timeout would cut uploads short too."""
+
+    def __init__(self, client: MlflowClient, seconds: float) -> None:
+        self._client, self._seconds = client, seconds
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        call = getattr(self._client, name)
+        return lambda *args, **options: _answer(self._seconds, partial(call, *args, **options))
+
+
+def _answer(seconds: float, call: Callable[[], T]) -> T:
+    try:
+        return within(seconds, call)
+    except TimeoutError:
+        raise TimeoutError(f"no answer in {seconds:g} s") from None
+
+
+def _shown(*uris: str) -> str:
+    return " with its registry at ".join(
+        uri.removeprefix("sqlite:///") for uri in dict.fromkeys(uris)
+    )

@@ -11,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv as pacsv
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunInfo, RunTag
-from mlflow.exceptions import MlflowException
 
 from linreg.base.errors import redact
 from linreg.base.storage import to_json
@@ -22,6 +21,7 @@ from linreg.fitting import Fit
 from linreg.report import story
 from linreg.report.formatting import spreadsheet_text
 from linreg_tasks.experiment import COEFFICIENTS, OWNER, Experiment
+from linreg_tasks.faults import STORE_ERRORS
 from linreg_tasks.workspace import owner
 
 DESCRIPTION = "mlflow.note.content"
@@ -41,10 +41,10 @@ def open_run(
     info = client.create_run(experiment.id, int(started * 1000), labels, name).info
     try:
         yield info
-    except MlflowException:
+    except STORE_ERRORS:
         raise  # the store is in trouble; the next run closes this one
     except BaseException as error:
-        with suppress(MlflowException):
+        with suppress(*STORE_ERRORS):
             client.set_terminated(
                 info.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
             )
@@ -53,7 +53,7 @@ def open_run(
 
 
 def _fitted(text: str) -> str:
-    return redact(text if len(text) <= _TAG_LENGTH else text[: _TAG_LENGTH - 1] + "…")
+    return text if len(text) <= _TAG_LENGTH else text[: _TAG_LENGTH - 1] + "…"
 
 
 def log_values(
@@ -65,7 +65,7 @@ def log_values(
         if value not in (None, ())
     }
     experiment.store.client.log_batch(
-        run_id, metrics, [Param(key, _fitted(value)) for key, value in shown.items()]
+        run_id, metrics, [Param(key, _fitted(redact(value))) for key, value in shown.items()]
     )
 
 
@@ -131,7 +131,7 @@ def log_run(
                 {"solver": name, **params},
                 _metrics(own | fit.solution.details) + _curves(fit),
             )
-    client.log_artifacts(parent.run_id, str(folder))
+    experiment.store.artifacts(parent.artifact_uri).upload(folder)
 
 
 def run_tags(run: Run) -> dict[str, str]:

@@ -113,12 +113,11 @@ def move_champion(name: str, version: int | None, reason: str, as_json: bool) ->
     with store.failing_clearly():
         registry = Registry(store, checked_name(name))
         event = registry.rollback(reason) if version is None else registry.promote(version, reason)
-        held = registry.is_held()
     if as_json:
-        show_json({"name": name, "champion": event.version, "held": held, **asdict(event)})
+        show_json({"name": name, "champion": event.version, "held": event.holds, **asdict(event)})
         return
     print(f"Version {event.version} is the champion of {name}.")
-    if held:
+    if event.holds:
         say(_hold_notice(name, event.version))
 
 
@@ -128,17 +127,19 @@ def report(name: str, run_id: str | None, output: Path | None, as_json: bool) ->
     store = _store()
     with store.failing_clearly():
         runs = Experiment(store, checked_name(name)).parent_runs()
-        chosen = [run.info.run_id for run in runs if run.info.run_id.startswith(run_id or "")]
-        page = store.download(chosen[-1], "report.html") if chosen else None
-    if page is None:
+    chosen = next(
+        (run.info for run in runs[::-1] if run.info.run_id.startswith(run_id or "")), None
+    )
+    page = store.artifacts(chosen.artifact_uri).read("report.html") if chosen else None
+    if chosen is None or page is None:
         raise InputError(
-            f"model {quoted(name)} has no report for run {quoted(run_id or chosen[-1])}"
+            f"model {quoted(name)} has no report for run {quoted(run_id or runs[-1].info.run_id)}"
         )
     output = output or store.workspace.folder("reports") / f"{name}.html"
     write_atomically(
         output, with_history(page.decode(), [PastRun(**summary_of(run)) for run in runs]).encode()
     )
     if as_json:
-        show_json({"name": name, "run_id": chosen[-1], "runs": len(runs), "report": str(output)})
+        show_json({"name": name, "run_id": chosen.run_id, "runs": len(runs), "report": str(output)})
     else:
         print(output)
