@@ -1,24 +1,32 @@
 """Writes a stream of tables as CSV, JSON Lines, Parquet or Arrow."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import ordered_map
-from linreg.base.storage import replacing, to_json
+from linreg.base.storage import replacing
 from linreg.reading.columns import is_flat, is_text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def write(tables: Iterable[pa.Table], path: Path | None) -> None:
     """To a file of the kind its ending names, whole or not at all; else to standard output."""
     if path is None:
-        _write_text(tables, sys.stdout.buffer, ",")
+        _write_text(
+            tables, _Terminal(sys.stdout.buffer) if sys.stdout.isatty() else sys.stdout.buffer, ","
+        )
         return
     endings = [ending.lower() for ending in path.suffixes]
     codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get("".join(endings[-1:]))
@@ -30,19 +38,74 @@ def write(tables: Iterable[pa.Table], path: Path | None) -> None:
             _write_typed(iter(tables), sink, parquet=kind.startswith(".p"))
         elif kind in (".jsonl", ".ndjson"):
             for table in tables:
-                sink.write(b"".join(to_json(row) + b"\n" for row in table.to_pylist()))
+                sink.write(_json_lines(table))
         else:
-            _write_text(tables, sink, "\t" if kind == ".tsv" else ",")
+            text = _Terminal(sink) if path.is_char_device() else sink
+            _write_text(tables, text, "\t" if kind == ".tsv" else ",")
+
+
+class _Terminal:
+    """Shows the control characters in cells, which a terminal would obey."""
+
+    def __init__(self, sink: Any) -> None:
+        self._sink = sink
+
+    def write(self, data: pa.Buffer) -> None:
+        text = data.to_pybytes().decode(errors="replace")
+        self._sink.write(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text).encode())
+
+
+def _nanoseconds(value: Any) -> Any:
+    """Arrow gives pandas' own types for nanoseconds. Whole microseconds are written as usual."""
+    if isinstance(value, timedelta | datetime):
+        exact: Any = value
+        if isinstance(value, timedelta):
+            return exact.isoformat() if exact.nanoseconds else exact.to_pytimedelta()
+        return exact.isoformat() if exact.nanosecond else exact.to_pydatetime()
+    return str(value)
+
+
+_JSON = msgspec.json.Encoder(enc_hook=_nanoseconds)
+
+
+def _values(cells: pa.ChunkedArray) -> list[Any]:
+    if isinstance(cells.type, pa.JsonType):
+        return [text and msgspec.Raw(text.replace("\n", " ")) for text in cells.to_pylist()]
+    return list(cells.to_pylist())
+
+
+def _json_lines(table: pa.Table) -> bytes:
+    names, rows = table.column_names, zip(*map(_values, table.columns), strict=True)
+    return _JSON.encode_lines([dict(zip(names, row, strict=True)) for row in rows])
+
+
+def _clock_times(durations: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As 26:03:04.5, where Arrow would write a count of some unit."""
+    digits = {"s": 0, "ms": 3, "us": 6, "ns": 9}[durations.type.unit]
+    ticks = durations.cast(pa.int64())
+
+    def part(unit: int, within: int | None, width: int) -> pa.ChunkedArray:
+        count = pc.divide(pc.abs(ticks), unit)
+        if within:
+            count = pc.subtract(count, pc.multiply(pc.divide(count, within), within))
+        return pc.utf8_lpad(count.cast(pa.string()), width, "0")
+
+    second, join = 10**digits, pc.binary_join_element_wise
+    clock = join(part(3600 * second, None, 2), part(60 * second, 60, 2), part(second, 60, 2), ":")
+    fraction = pc.utf8_rtrim(join(".", part(1, second, digits), ""), ".0")
+    return join(pc.if_else(pc.less(ticks, 0), "-", ""), clock, fraction, "")
 
 
 def _write_text(tables: Iterable[pa.Table], sink: Any, separator: str) -> None:
     def render(numbered: tuple[int, pa.Table]) -> pa.Buffer:
         index, table = numbered
         for at, field in enumerate(table.schema):
-            if not is_flat(field.type):
+            if pa.types.is_duration(field.type):
+                table = table.set_column(at, field.name, _clock_times(table[at]))
+            elif not is_flat(field.type):
                 cells = [
-                    None if cell is None else to_json(cell).decode()
-                    for cell in table[at].to_pylist()
+                    None if cell is None else _JSON.encode(cell).decode()
+                    for cell in _values(table[at])
                 ]
                 table = table.set_column(at, field.name, pa.array(cells, pa.string()))
 

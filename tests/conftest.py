@@ -28,7 +28,7 @@ def small_batches(monkeypatch):
     """Makes a small file take the paths of a large one."""
     monkeypatch.setattr("linreg.reading.blocks.BLOCK_BYTES", 20_000)
     monkeypatch.setattr("linreg.reading.blocks.HEAD_BYTES", 10_000)
-    monkeypatch.setattr("linreg.reading.formats.batch_rows", lambda columns: 500)
+    monkeypatch.setattr("linreg.reading.batches.batch_rows", lambda columns: 500)
     monkeypatch.setattr("linreg.solvers.shuffling.HELD_BYTES", 0)
     monkeypatch.setattr("linreg.solvers.shuffling.BUFFER_BYTES", 100_000)
     monkeypatch.setattr("linreg.solvers.stochastic._KEPT_CELLS", 0)

@@ -5,9 +5,16 @@ COLUMNS = 20_000
 # A sheet's rectangle from A1 may be larger only if one in SHEET_SPARSITY of its cells is filled.
 SHEET_CELLS = 5_000_000
 SHEET_SPARSITY = 10
-# What must be unpacked in one piece may be larger only within PACKING_RATIO of its stored size.
-UNPACKED_BYTES = 256 * 2**20
+# A workbook, a compressed Arrow batch, or a typed file's values of more than LONG_VALUE_BYTES
+# may unpack to more than UNPACKED_BYTES only within PACKING_RATIO times their stored size.
+UNPACKED_BYTES = 128 * 2**20
 PACKING_RATIO = 50
+LONG_VALUE_BYTES = 1024
+# The same for compressed text, which is streamed and so costs only time.
+TEXT_PACKING_RATIO = 500
+JSON_DEPTH = 200
+# A JSON Lines file's different keys, times its records in any 8 MiB.
+JSON_CELLS = 30_000_000
 # Coefficients outside the largest category: they share one dense matrix.
 DENSE_COEFFICIENTS = 5_000
 LEVELS = 1_000_000

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from linreg.base import limits
 from linreg.base.errors import InputError
+from linreg.reading.signatures import refuse_binary
 
 T = TypeVar("T")
 
@@ -47,10 +48,13 @@ def line_blocks(stream: Any, label: str, small: bool, *, quoted_lines: bool) -> 
 
 
 def _cut(stream: Any, label: str, size: int, quoted_lines: bool) -> Iterator[bytes]:
-    rest = b""
+    rest, is_start = b"", True
     # Starting small spares the many small files of a folder a large buffer each.
     wanted = min(size, HEAD_BYTES)
     while fresh := _read(stream, wanted, label):
+        if is_start:
+            refuse_binary(fresh, label)
+            is_start = False
         if len(fresh) < wanted:
             rest += fresh
             continue

@@ -1,28 +1,42 @@
-"""Turns paths, folders, globs and URLs into the files of a data set."""
+"""The files of a data set, as partitions."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.fs as pafs
 import xxhash
 
-from linreg.base.errors import InputError, redact
+from linreg.base import storage
+from linreg.base.errors import InputError, counted, listed, redact
+from linreg.base.parallel import ordered_map
 from linreg.reading import formats
-from linreg.reading.chunk import Chunk, Header, PendingChunk, Request, find_name
+from linreg.reading.chunk import Chunk, PendingChunk, Request, matching
+from linreg.reading.lakes import LakeGuard
+from linreg.reading.locations import Listing, is_marker, list_location
+from linreg.reading.partition import ChangedError, Constants, with_constants
 
-_GLOB = re.compile(r"[*?\[]")
-_SKIPPED = re.compile(r"^([._~]|mlruns$)|(\.(tmp|temp|part|partial|crc|bak|crdownload)|~)$", re.I)
 _NETWORK_FAULT = re.compile(
     r"NETWORK_CONNECTION|curl|timed? ?out|Connection|SLOW_DOWN|UNAVAILABLE|INTERNAL|status 5", re.I
 )
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_CLOCK_TICK_NS = 2 * 10**9  # the coarsest that common file systems keep
+_SKIPPED_SHOWN = 50
+
+
+class _State(NamedTuple):
+    """What can be learnt of a file's content without reading it."""
+
+    times_and_size: tuple[int, ...] = ()
+    tag: str = ""  # an object store's own digest
 
 
 @dataclass(frozen=True)
@@ -30,47 +44,95 @@ class DataFile:
     filesystem: pafs.FileSystem
     path: str
     label: str  # as the user would write it, without credentials
-    partition: tuple[tuple[str, str], ...] = ()
-    passed_over: tuple[str, ...] = ()  # files in its folder that might have been tables
+    state: _State  # when it was found
+    stamp: str | None
+    constants: Constants = ()
+    # Other Hive keys in its path: columns only for a model that needs them.
+    spare_constants: Constants = ()
+    notices: Sequence[str] = ()
+    digest: str = ""
 
     @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, pafs.LocalFileSystem)
 
+    @property
+    def version(self) -> str:
+        return storage.digest(self.digest, self.constants, self.spare_constants)
+
+    def identified(self, digest: str | None) -> Self:
+        if not (digest := digest or self.state.tag):
+            with self._reading(self.state):
+                digest = self._hash()
+                self._expect(self.state)
+        return replace(self, digest=digest)
+
     def chunks(self, request: Request) -> Iterator[PendingChunk]:
-        with _naming_faults(self.label, self.is_local):
+        spare = tuple(pair for pair in self.spare_constants if matching(request.anchors, pair[:1]))
+        state = self._starting_state()
+        with self._reading(state):
             for pending in formats.read(self.filesystem, self.path, self.label, request):
-                yield partial(self._finish, pending)
+                self._expect(state)
+                yield partial(self._finish, pending, state, self.constants + spare)
+            self._expect(state)
 
-    def _finish(self, pending: PendingChunk) -> Chunk:
-        with _naming_faults(self.label, self.is_local):
-            chunk = pending()
-        for key, value in self.partition:
-            if find_name(key, chunk.header) is None:
-                cells = pa.repeat("" if value == _HIVE_NULL else value, len(chunk.table))
-                table = chunk.table.append_column(key, cells)
-                chunk = replace(chunk, table=table, header=Header([*chunk.header, key]))
-        return chunk
+    def _finish(self, pending: PendingChunk, state: _State, constants: Constants) -> Chunk:
+        with self._reading(state):
+            return with_constants(pending(), constants)
 
-    def content_digest(self) -> str:
-        """Changes whenever the bytes do. Object stores keep such a tag, which saves the read."""
-        with (
-            _naming_faults(self.label, self.is_local),
-            self.filesystem.open_input_file(self.path) as stream,
-        ):
-            metadata = stream.metadata()
-            if tag := metadata.get("ETag") or metadata.get("etag"):
-                return str(tag.decode())
-            hasher = xxhash.xxh3_128()
+    def _starting_state(self) -> _State:
+        """The same bytes will do, if they were only touched or are a worker's own copy."""
+        if self.is_local and self.digest:
+            with self._reading(self.state):
+                now = _state(self.filesystem, self.path)
+                if now != self.state and self._hash() == self.digest:
+                    return now
+        return self.state
+
+    def _hash(self) -> str:
+        hasher = xxhash.xxh3_128()
+        with self.filesystem.open_input_file(self.path) as stream:
             while block := stream.read_buffer(2**20):
                 hasher.update(block)
-            return hasher.hexdigest()
+        return hasher.hexdigest()
+
+    def _expect(self, state: _State) -> None:
+        if _state(self.filesystem, self.path) != state:
+            raise ChangedError.of(self.label)
+
+    @contextmanager
+    def _reading(self, state: _State) -> Iterator[None]:
+        try:
+            with _naming_faults(self.label, self.is_local):
+                yield
+        except InputError:
+            with _naming_faults(self.label, self.is_local):
+                self._expect(state)  # a file that is half rewritten only looks faulty
+            raise
+
+
+def _state(filesystem: pafs.FileSystem, path: str) -> _State:
+    try:
+        if isinstance(filesystem, pafs.LocalFileSystem):
+            status = os.stat(path)  # noqa: PTH116
+            # Unlike the modified time, ctime cannot be set.
+            return _State((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))
+        with filesystem.open_input_file(path) as stream:
+            metadata = stream.metadata()
+    except FileNotFoundError:
+        return _State()
+    if tag := metadata.get("ETag") or metadata.get("etag"):
+        return _State(tag=tag.decode())
+    entry = filesystem.get_file_info(path)
+    return _State((entry.mtime_ns or 0, entry.size))
 
 
 @contextmanager
 def _naming_faults(label: str, is_local: bool) -> Iterator[None]:
     try:
         yield
+    except ChangedError:
+        raise
     except (OSError, pa.ArrowException) as error:
         cause = redact(str(error)).strip().partition("\n")[0]
         if not is_local and _NETWORK_FAULT.search(cause):
@@ -83,96 +145,74 @@ def _naming_faults(label: str, is_local: bool) -> Iterator[None]:
 
 def discover(locations: Iterable[str]) -> list[DataFile]:
     """The files that the locations name, each once, in a stable order."""
+    locations, lakes = list(locations), LakeGuard()
     found: dict[str, DataFile] = {}
-    for location in locations:
+    skipped: dict[str, str] = {}
+    # A shell's wildcard also brings markers such as _SUCCESS.
+    for location in [each for each in locations if not _is_local_marker(each)] or locations:
         with _naming_faults(redact(location), "://" not in location):
-            for file in _expand(location):
+            listing = list_location(location)
+            lakes.refuse_lake_files(listing)
+            for file in _files(listing):
                 found.setdefault(file.path, file)
+        for path in listing.skipped:
+            skipped[path] = listing.label(path) if locations[1:] else path[len(listing.root) + 1 :]
     if not found:
         raise InputError("no data was given")
-    return list(found.values())
+    first, *others = _with_telling_keys(list(found.values()))
+    if unread := [label for path, label in skipped.items() if path not in found]:
+        notice = (
+            f"Skipped {counted(len(unread), 'file')} that did not look like a finished table: "
+            f"{listed(map(_tail, unread), _SKIPPED_SHOWN)}; name a file to read it."
+        )
+        first = replace(first, notices=(notice,))
+    return [first, *others]
 
 
-def _expand(location: str) -> list[DataFile]:
-    if "://" in location:
-        filesystem, path = pafs.FileSystem.from_uri(location)
-        prefix, shown_from = location.partition("://")[0] + "://", ""
-    else:
-        filesystem, path = pafs.LocalFileSystem(), os.path.normpath(Path(location).expanduser())
-        prefix, shown_from = "", "" if Path(path).is_absolute() else f"{Path.cwd()}/"
-        path = os.path.normpath(Path(path).absolute())
-    path = path.rstrip("/")
-    kind = filesystem.get_file_info(path).type
-    others: tuple[str, ...] = ()
-    if kind == pafs.FileType.File:
-        root, paths = path.rpartition("/")[0], [path]
-    elif kind == pafs.FileType.Directory:
-        visible = _visible_files(filesystem, path)
-        root, paths = path, _tables_among(visible)
-        others = tuple(
-            sorted({each[len(root) + 1 :] for each in set(_maybe_tables(visible)) - set(paths)})
-        )
-    elif kind == pafs.FileType.Unknown:
-        raise InputError(f"{location} is a pipe or device; save the table to a file first")
-    else:
-        root, paths = _glob(filesystem, path, len(shown_from) if path.startswith(shown_from) else 0)
-    if not paths:
-        problem = "holds no table" if kind == pafs.FileType.Directory else "matches no file"
-        raise InputError(f"{redact(location)} {problem}")
-    return [
-        DataFile(
-            filesystem,
-            each,
-            prefix + each.removeprefix(shown_from),
-            _partition(each[len(root) :]),
-            others,
-        )
-        for each in sorted(paths)
+def _tail(label: str) -> str:
+    """Messages cut long names short, but a path's end is what tells it."""
+    return label if len(label) <= 60 else "..." + label[-57:]
+
+
+def _is_local_marker(location: str) -> bool:
+    path = Path(location)
+    return is_marker(path.name) and not formats.has_table_ending(location) and path.is_file()
+
+
+def _files(listing: Listing) -> Iterator[DataFile]:
+    is_local = isinstance(listing.filesystem, pafs.LocalFileSystem)
+    # A file written within the last tick could change again and keep its times.
+    settled_before = time.time_ns() - _CLOCK_TICK_NS
+    look = partial(_state, listing.filesystem)
+    states = map(look, listing.tables) if is_local else ordered_map(look, listing.tables)
+    above = _hive_keys(f"{listing.root}/")
+    for path, state in zip(listing.tables, states, strict=True):
+        marks = state.times_and_size
+        stamp = str(marks) if is_local and marks and marks[0] < settled_before else None
+        below = _hive_keys(path[len(listing.root) :])
+        yield DataFile(listing.filesystem, path, listing.label(path), state, stamp, below, above)
+
+
+def _hive_keys(path: str) -> Constants:
+    folders = [part.partition("=") for part in path.split("/")[:-1] if "=" in part]
+    return tuple(
+        (unquote(key), "" if value == _HIVE_NULL else unquote(value))
+        for key, _, value in folders
+        if key
+    )
+
+
+def _with_telling_keys(files: list[DataFile]) -> list[DataFile]:
+    """A key in the locations themselves is a column if all files have it, and it varies."""
+    if not any(file.spare_constants for file in files):
+        return files
+    keys = [dict(file.spare_constants + file.constants) for file in files]
+    telling = [
+        name
+        for name in keys[0]
+        if all(name in each for each in keys) and len({each[name] for each in keys}) > 1
     ]
-
-
-def _glob(filesystem: pafs.FileSystem, pattern: str, literal: int) -> tuple[str, list[str]]:
-    wildcard = _GLOB.search(pattern, literal)
-    if wildcard is None:
-        return pattern, []
-    from fsspec.utils import glob_translate
-
-    root = pattern[: wildcard.start()].rpartition("/")[0]
-    tail = pattern[len(root) + 1 :]
-    matches, depth = re.compile(glob_translate(tail)).match, tail.count("/") + 1
-    files, inside_folders = [], []
-    for path in _visible_files(filesystem, root):
-        relative = path[len(root) + 1 :]
-        if matches(relative):
-            files.append(path)
-        elif matches("/".join(relative.split("/")[:depth])):
-            inside_folders.append(path)
-    return root, files + _tables_among(inside_folders)
-
-
-def _visible_files(filesystem: pafs.FileSystem, root: str) -> list[str]:
-    entries = filesystem.get_file_info(pafs.FileSelector(root, True, recursive=True))
     return [
-        entry.path
-        for entry in entries
-        if entry.is_file
-        and not any(
-            _SKIPPED.search(part) and not (part.startswith("_") and "=" in part)
-            for part in entry.path[len(root) + 1 :].split("/")
-        )
+        replace(file, constants=tuple((name, own[name]) for name in telling) + file.constants)
+        for file, own in zip(files, keys, strict=True)
     ]
-
-
-def _tables_among(paths: list[str]) -> list[str]:
-    """Leaves out the notes and the like that lie beside tables."""
-    return [path for path in paths if formats.is_table(path)] or _maybe_tables(paths)
-
-
-def _maybe_tables(paths: list[str]) -> list[str]:
-    endings = ("", ".txt", ".dat", ".json")
-    return [path for path in paths if os.path.splitext(path)[1] in endings]  # noqa: PTH122
-
-
-def _partition(relative_path: str) -> tuple[tuple[str, str], ...]:
-    folders = [part.partition("=") for part in relative_path.split("/")[:-1]]
-    return tuple((unquote(key), unquote(value)) for key, mark, value in folders if key and mark)

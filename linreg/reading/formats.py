@@ -1,7 +1,7 @@
-"""One reader per file format, chosen by the file's ending."""
+"""One reader per file format, chosen by the file's first bytes or else its ending."""
 
 import codecs
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,36 +11,32 @@ import pyarrow.fs as pafs
 
 from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading
-from linreg.reading import delimited, json_lines, sheets
+from linreg.reading import arrow_files, delimited, json_lines, parquet, sheets, signatures
 from linreg.reading.chunk import (
-    HEAD_ROWS,
-    Chunk,
     PendingChunk,
     Request,
-    clean_header,
-    matching,
-    row_locator,
-    without_views,
 )
-from linreg.reading.inference import is_plain_float
-from linreg.reading.memory import batch_rows
+from linreg.reading.unpacking import BoundedStream
 
 Reader = Callable[[pafs.FileSystem, str, str, Request], Iterator[PendingChunk]]
 
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _ARCHIVES = (".xz", ".zip")
 
 
 def read(filesystem: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[Any]:
-    ending = _ending(path)
-    if ending not in _READERS:
-        with filesystem.open_input_file(path) as file:
-            ending = ".parquet" if file.read(4) == b"PAR1" else ending
+    ending = signed_ending(filesystem, path) or _ending(path)
     return _OTHER_READERS.get(ending, _READERS.get(ending, _text))(filesystem, path, label, request)
 
 
-def is_table(path: str) -> bool:
-    return _ending(path) in _READERS or path.lower().endswith((*_CODECS, *_ARCHIVES))
+def signed_ending(filesystem: pafs.FileSystem, path: str) -> str | None:
+    """The ending that a typed file should have, whatever it is called."""
+    with filesystem.open_input_file(path) as file:
+        return signatures.table_ending(file.read(16))
+
+
+def has_table_ending(path: str) -> bool:
+    return path.lower().endswith((*_READERS, *_CODECS, *_ARCHIVES))
 
 
 def _ending(path: str) -> str:
@@ -59,7 +55,10 @@ def _open_text(filesystem: pafs.FileSystem, path: str, label: str, options: Read
         encoding = codecs.lookup(options.encoding).name
     except LookupError:
         raise InputError(f"--encoding {quoted(options.encoding)} is not known") from None
-    return pa.transcoding_input_stream(stream, encoding, "utf-8")
+    text = pa.transcoding_input_stream(stream, encoding, "utf-8")
+    if suffix in (*_CODECS, *_ARCHIVES):
+        return BoundedStream(text, filesystem.get_file_info(path).size, label)
+    return text
 
 
 def _unarchived(file: Any, suffix: str, label: str) -> Any:
@@ -82,74 +81,15 @@ def _text(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Itera
     return delimited.read(partial(_open_text, fs, path, label, request.options), label, request)
 
 
-def _batches(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, label: str
+def _typed(
+    reader: Callable[[Any, str, Request], Iterator[PendingChunk]],
+    fs: pafs.FileSystem,
+    path: str,
+    label: str,
+    request: Request,
 ) -> Iterator[PendingChunk]:
-    header = clean_header(schema.names, label)
-    cleaned = dict(zip(schema.names, header, strict=True))
-    offset = 0
-    for batch in batches:
-        table = without_views(pa.table(batch)).rename_columns(
-            [cleaned[name] for name in batch.schema.names]
-        )
-        yield partial(Chunk, table, header, label, row_locator(offset), offset == 0)
-        offset += len(batch)
-    if not offset:
-        table = without_views(schema.empty_table()).rename_columns(header)
-        yield partial(Chunk, table, header, label, str, True)
-
-
-def _parquet(
-    fs: pafs.FileSystem, path: str, label: str, request: Request
-) -> Iterator[PendingChunk]:
-    import pyarrow.parquet as pq
-
     with fs.open_input_file(path) as stream:
-        metadata = pq.read_metadata(stream)
-        schema = metadata.schema.to_arrow_schema()
-        clean_header(schema.names, label)
-        file = pq.ParquetFile(
-            stream,
-            metadata=metadata,
-            read_dictionary=matching(schema.names, request.levels),
-            pre_buffer=False,
-            buffer_size=2**20 if len(schema) <= 256 else 2**16,
-            page_checksum_verification=True,
-        )
-        if request.head_only:
-            yield from _batches(_parquet_head(file, schema), schema, label)
-        else:
-            columns = request.selects(schema.names)
-            batches = file.iter_batches(batch_rows(len(columns)), columns=columns)
-            yield from _batches(batches, schema, label)
-
-
-def _parquet_head(file: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """Each column's first page can be a megabyte, so those that their type settles stay empty."""
-    # Parquet keeps a category only if its levels are text; pandas notes the others.
-    notes = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
-    declared = {each["field_name"] for each in notes if each.get("pandas_type") == "categorical"}
-    names = [f.name for f in schema if f.name in declared or not is_plain_float(f)] or schema.names[
-        :1
-    ]
-    for batch in file.iter_batches(HEAD_ROWS, columns=names):
-        cells = dict(zip(batch.schema.names, batch.columns, strict=True))
-        cells |= {name: cells[name].dictionary_encode() for name in declared & set(cells)}
-        columns = [cells.get(field.name) or pa.nulls(len(batch), field.type) for field in schema]
-        yield pa.record_batch(columns, schema.names)
-
-
-def _arrow(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
-    with fs.open_input_file(path) as stream:
-        if stream.read_at(6, 0) == b"ARROW1":
-            reader = pa.ipc.open_file(stream)
-            stored = (reader.get_batch(index) for index in range(reader.num_record_batches))
-        else:
-            stream.seek(0)
-            stored = reader = pa.ipc.open_stream(stream)
-        rows = batch_rows(len(reader.schema))
-        sliced = (each.slice(at, rows) for each in stored for at in range(0, len(each), rows))
-        yield from _batches(sliced, reader.schema, label)
+        yield from reader(stream, label, request)
 
 
 def _json_lines(
@@ -166,8 +106,11 @@ def _excel(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iter
 
 _READERS: dict[str, Reader] = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), _text),
-    **dict.fromkeys((".parquet", ".pq", ".parq"), _parquet),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), _arrow),
+    **dict.fromkeys((".parquet", ".pq", ".parq"), partial(_typed, parquet.read)),
+    **dict.fromkeys(
+        (".arrow", ".arrows", ".feather", ".ipc"), partial(_typed, arrow_files.read_arrow)
+    ),
+    ".orc": partial(_typed, arrow_files.read_orc),
     **dict.fromkeys((".jsonl", ".ndjson"), _json_lines),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _excel),
 }

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from linreg.reading import dates, levels, numbers
 from linreg.reading.chunk import UNNAMED
 from linreg.reading.columns import ZERO_PADDED, Column, is_flat, is_text
+from linreg.reading.unpacking import OVERSIZED
 
 IDENTIFIER = "looks like an identifier"
 
@@ -49,6 +50,8 @@ class Census(Struct):
 def native_column(name: str, cells: pa.ChunkedArray) -> Column | None:
     """The column, where its stored type settles it."""
     kind = cells.type
+    if kind == OVERSIZED:
+        return Column(name, "ignored", "unpacks to too much text")
     if not is_flat(kind):
         return Column(name, "ignored", "does not hold single values")
     if pa.types.is_dictionary(kind) and (not is_text(kind) or _has_numeric_levels(cells)):

@@ -1,14 +1,16 @@
-"""Tables that are already in memory, as a source like any file."""
+"""Tables that are already in memory, as a partition like any file."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from linreg.base import storage
 from linreg.base.errors import InputError
+from linreg.reading.batches import blanked, rows_at_once
 from linreg.reading.chunk import (
     HEAD_ROWS,
     Chunk,
@@ -18,17 +20,18 @@ from linreg.reading.chunk import (
     row_locator,
     without_views,
 )
-
-
-def batch_rows(columns: int) -> int:
-    """Rows per batch: enough to hide Python's overhead, few enough to keep memory flat."""
-    return min(200_000, max(2_048, 5_000_000 // max(columns, 1)))
+from linreg.reading.stored_types import StoredTypes
+from linreg.reading.unpacking import long_bytes, oversized, refuse_oversized
 
 
 @dataclass(frozen=True)
 class MemoryTable:
     table: pa.Table
     label: str = "the table"
+    digest: str = ""
+
+    constants = notices = ()
+    stamp = None
 
     @classmethod
     def of(cls, data: Any) -> "MemoryTable":
@@ -41,26 +44,37 @@ class MemoryTable:
             data = pa.table([_arrow(cells) for _, cells in pairs], [str(name) for name, _ in pairs])
         if isinstance(data, np.ndarray):
             raise InputError("columns are matched by name, so pass a data frame, not an array")
-        table = without_views(pa.table(data))
-        return cls(table.rename_columns(list(clean_header(table.column_names, "the table"))))
+        table = pa.table(data)
+        header = clean_header(table.column_names, "the table")
+        return cls(without_views(StoredTypes(table.schema).restore(table)).rename_columns(header))
+
+    @property
+    def version(self) -> str:
+        return self.digest
+
+    def identified(self, digest: str | None) -> Self:
+        return replace(self, digest=digest or storage.digest(self.table))
 
     def chunks(self, request: Request) -> Iterator[PendingChunk]:
         header = clean_header(self.table.column_names, self.label)
         table = self.table.select(request.selects(header))
-        rows = HEAD_ROWS if request.head_only else batch_rows(table.num_columns)
+        coded = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+        sizes = {name: sum(map(long_bytes, table[name].chunks)) for name in coded}
+        blank = oversized(sizes, {name: table[name].get_total_buffer_size() for name in coded})
+        if blank and request.head_only:
+            table = pa.table(blanked(table[:HEAD_ROWS].combine_chunks().to_batches()[0], blank))
+        else:
+            refuse_oversized(blank, self.label)
+        size = sum(size for name, size in sizes.items() if name not in blank)
+        rows = rows_at_once(request, table.num_columns, size / max(len(self.table), 1))
         for start in range(0, max(len(table), 1), rows):
-            part, last = table.slice(start, rows), start + rows >= len(table)
+            part, last = table.slice(start, rows), start + rows >= len(self.table)
             yield partial(Chunk, part, header, self.label, row_locator(start), start == 0, last)
 
 
 def _arrow(cells: Any) -> Any:
     if getattr(cells, "dtype", None) == np.float64:
         return pa.array(np.asarray(cells))  # NaN stays NaN, which spares a pass over the column
-    kind = str(getattr(cells, "dtype", ""))
-    if kind.startswith("period"):
-        cells = cells.dt.to_timestamp()
-    elif kind == "category" and str(cells.cat.categories.dtype).startswith(("interval", "period")):
-        cells = cells.cat.rename_categories(str)
     if np.isscalar(cells) or cells is None:
         cells = [cells]
     try:

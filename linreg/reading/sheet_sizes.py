@@ -16,6 +16,7 @@ from xml.etree import ElementTree
 
 from linreg.base import limits
 from linreg.base.errors import InputError, quoted
+from linreg.reading.unpacking import is_excessive
 
 # Cells that only carry a format close themselves, and do not count.
 _FILLED_COLUMN = re.compile(rb' r="([A-Z]+)[0-9]+"[^>/]*>')
@@ -37,7 +38,7 @@ def refuse_oversized(data: bytes, label: str, chosen: str | None) -> None:
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
         unpacked = sum(member.file_size for member in archive.infolist())
-        if unpacked > max(limits.UNPACKED_BYTES, limits.PACKING_RATIO * len(data)):
+        if is_excessive(unpacked, len(data)):
             raise InputError(
                 f"{label} unpacks to {unpacked >> 20:,} MiB, past the limit of "
                 f"{limits.PACKING_RATIO} times its size; save the sheet as CSV"

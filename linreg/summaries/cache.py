@@ -11,14 +11,13 @@ import xxhash
 
 from linreg.base.parallel import ordered_map
 from linreg.base.storage import pack, unpack, write_atomically
-from linreg.reading.files import DataFile
+from linreg.reading.partition import Partition
 
 T = TypeVar("T")
 
 # Raise this whenever what is cached, or how a file is read, changes.
 FORMAT = 2
 _UNUSED_DAYS = 30
-_CLOCK_TICK_NS = 2 * 10**9  # the coarsest that common file systems keep
 
 
 class Cache:
@@ -55,38 +54,21 @@ class Cache:
                 if entry.stat().st_mtime < oldest:
                     entry.unlink()
 
-    def content_digests(self, files: Sequence[DataFile]) -> dict[str, str]:
-        """Each file's digest by label. A local file is hashed again only after it was touched."""
-        key = xxhash.xxh3_128_hexdigest(f"digests {Path(files[0].path).parent}".encode())
+    def identify(self, partitions: Sequence[Partition]) -> list[Partition]:
+        """With their versions known. Only those with a new stamp are read for that."""
+        key = xxhash.xxh3_128_hexdigest(
+            f"digests {partitions[0].label.rpartition('/')[0]}".encode()
+        )
         known = self.get(key, dict[str, str]) or {}
-        settled_before = time.time_ns() - _CLOCK_TICK_NS
-        stamps = [stamp(file) for file in files]
-        digests = {
-            file.label: known.get(str(mark), "") for file, mark in zip(files, stamps, strict=True)
-        }
-        unknown = [file for file in files if not digests[file.label]]
-        if unknown:
-            found = ordered_map(DataFile.content_digest, unknown)
-            digests |= zip((file.label for file in unknown), found, strict=True)
-            # A file written within the last tick could change again and keep its stamp.
-            settled = {
-                str(mark): digests[file.label]
-                for file, mark in zip(files, stamps, strict=True)
-                if mark and mark[0] < settled_before
-            }
-            self.put(key, settled)
-        return digests
-
-
-def stamp(file: DataFile) -> tuple[int, ...]:
-    """Changes with any write to a local file: unlike the modified time, ctime cannot be set."""
-    if not file.is_local:
-        return ()
-    try:
-        status = os.stat(file.path)  # noqa: PTH116
-    except OSError:
-        return ()
-    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+        unknown = [each for each in partitions if each.stamp not in known]
+        fresh = iter(list(ordered_map(lambda each: each.identified(None), unknown)))
+        identified = [
+            each.identified(known[each.stamp]) if each.stamp in known else next(fresh)
+            for each in partitions
+        ]
+        if any(each.stamp for each in unknown):
+            self.put(key, {each.stamp: each.digest for each in identified if each.stamp})
+        return identified
 
 
 def _checksum(key: str, data: bytes | memoryview) -> bytes:

@@ -10,9 +10,9 @@ from typing import Any, Generic, TypeVar
 from linreg.base.parallel import CORES, ordered_map
 from linreg.base.settings import Reading
 from linreg.base.storage import digest
-from linreg.reading.files import DataFile, discover
+from linreg.reading.files import discover
 from linreg.reading.partition import Partition
-from linreg.summaries.cache import Cache, stamp
+from linreg.summaries.cache import Cache
 
 T = TypeVar("T")
 
@@ -40,10 +40,9 @@ class Dataset:
         cache: Cache | None = None,
         executor: Executor = on_threads,
     ) -> None:
-        self.sources, self.options, self.cache, self._executor = sources, options, cache, executor
-        files = [source for source in sources if isinstance(source, DataFile)] if cache else []
-        self._stamps = {file.label: (file, stamp(file)) for file in files}
-        self.digests = cache.content_digests(files) if cache else {}
+        self.options, self.cache, self._executor = options, cache, executor
+        self.sources = cache.identify(sources) if cache else sources
+        self.digests = {source.label: source.digest for source in self.sources} if cache else {}
         self.read_labels: set[str] = set()
         self.out_of_window: set[str] = set()
 
@@ -74,7 +73,7 @@ class Dataset:
             Job(
                 source,
                 partial(function, source, *arguments),
-                what and digest(what, source.label, self.digests[source.label]),
+                what and digest(what, source.label, source.version),
             )
             for source in (self.sources if sources is None else sources)
         ]
@@ -94,11 +93,5 @@ class Dataset:
                 result = job.work()
             self.read_labels.add(job.source.label)
             if cache:
-                self._refuse_if_changed(job.source.label)
                 cache.put(job.key, result)
             yield result
-
-    def _refuse_if_changed(self, label: str) -> None:
-        file, before = self._stamps[label]
-        if stamp(file) != before or not (before or file.content_digest() == self.digests[label]):
-            raise ConnectionError(f"{label} changed while it was being read")

@@ -14,11 +14,7 @@ from linreg.summaries.summary import Summary
 
 def notices_of(dataset: Dataset, schema: Schema, summary: Summary) -> list[str]:
     rows = [f"Left out {counted(count, 'row')} {why}." for why, count in summary.left_out.items()]
-    if others := getattr(dataset.sources[0], "passed_over", ()):
-        rows.append(
-            f"Not read, as their endings are not a table's: {listed(others)}; "
-            "name them to read them."
-        )
+    rows += [notice for source in dataset.sources for notice in source.notices]
     return [*rows, *_column_notices(schema)]
 
 

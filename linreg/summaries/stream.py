@@ -12,7 +12,7 @@ from linreg.features.rows import Rows
 from linreg.features.schema import Schema
 from linreg.features.split import Split
 from linreg.reading.chunk import PendingChunk
-from linreg.reading.partition import Partition
+from linreg.reading.partition import ChangedError, Partition
 from linreg.summaries.scan import usable
 
 T = TypeVar("T")
@@ -59,8 +59,8 @@ class SourceRows:
             if not kept.any():
                 return []
             rows = self.design.align(rows if kept.all() else rows[np.flatnonzero(kept)])
-            if rows.codes.size and rows.codes.min() < 0:
-                raise ConnectionError(f"{batch.chunk.origin} changed while it was being read")
+            if rows.codes.size and rows.codes.min() < 0:  # the kernels trust the codes
+                raise ChangedError.of(batch.chunk.origin)
             return [function(rows)]
 
         chunks = (pending for source in self.sources for pending in source.chunks(request))

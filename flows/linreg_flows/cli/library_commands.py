@@ -60,6 +60,8 @@ def predict(
         raise InputError(f"{output} is the model; choose another output")
     _refuse_overwriting(output, files)
     model = _load(name)
+    for notice in (notice for file in files for notice in file.notices):
+        say(notice)
     counts = {"rows": 0, "flagged": 0}
 
     def counted() -> Iterator[pa.Table]:
