@@ -31,12 +31,14 @@ def table_ending(head: bytes) -> str | None:
 
 
 def refuse_binary(data: bytes, label: str) -> None:
-    """Text in any encoding passes."""
+    """Also UTF-16, whose zero bytes can pass for UTF-8."""
     head = data[:4096]
     for sign, what in _OTHERS.items():
         if re.match(sign, head, re.S):
             raise InputError(f"{label} is {what}")
     text = head.decode(errors="replace")
+    if "\0" in text[:16] and _is_wide_text(head):
+        raise InputError(f"{label} is not UTF-8 text; name its encoding, such as --encoding utf-16")
     garbled = "\0" in text[:16] or "\ufffd" in text[:-1]
     if garbled and (_CONTROL.search(text) or "\0\0\0\0" in text[:64]) and not _is_wide_text(head):
         raise InputError(f"{label} is a binary file of a kind that linreg cannot read; {_EXPORT}")
