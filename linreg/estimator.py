@@ -196,6 +196,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             ),
             weight=None if sample_weight is None else _WEIGHT,
             intercept=bool(self.fit_intercept),
+            similar_levels="keep",
         )
         dataset = Dataset([MemoryTable(_with_roles(table, y, sample_weight))], Reading())
         ingested = ingest(dataset, roles, None, folds=objective.is_searched)

@@ -15,7 +15,8 @@ from linreg.features.design import Design
 from linreg.features.rows import Rows
 from linreg.features.schema import Schema
 from linreg.features.split import Split
-from linreg.model import FORMAT, Model
+from linreg.model import Model
+from linreg.model_formats import FORMAT
 from linreg.solvers import degeneracy
 from linreg.solvers.analytic import Analytic
 from linreg.solvers.gradient_descent import GradientDescent

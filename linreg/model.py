@@ -17,8 +17,7 @@ from linreg.features.design import Design
 from linreg.features.row_map import RowMap, blocks
 from linreg.features.rows import Rows
 from linreg.features.split import Split
-
-FORMAT = 1
+from linreg.model_formats import FORMAT, MIGRATIONS, Stored
 
 
 class Uncertainty(Struct):
@@ -123,8 +122,13 @@ class Model(Struct):
     def from_json(cls, data: bytes, origin: str = "the JSON") -> "Model":
         try:
             version = from_json(data, _Version).format
-            model = from_json(data, cls) if version == FORMAT else None
-        except (msgspec.DecodeError, ValueError) as error:
+            if version in MIGRATIONS:
+                stored = from_json(data, Stored)
+                for step in range(version, FORMAT):
+                    MIGRATIONS[step](stored)
+                data = to_json(stored | {"format": FORMAT})
+            model = from_json(data, cls) if 0 < version <= FORMAT else None
+        except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
             raise InputError(f"{origin} is not a whole linreg model: {damage(error)}") from None
         if model is None:
             raise InputError(f"{origin} has model format {version}; upgrade linreg to read it")

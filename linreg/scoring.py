@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import structs
 
 from linreg.base.errors import InputError, listed
 from linreg.base.parallel import checkpoint, ordered_map
 from linreg.base.settings import Reading
 from linreg.model import Model
 from linreg.reading.chunk import PendingChunk, Request, find_name
+from linreg.reading.columns import usual_decimal
 from linreg.reading.partition import Partition
 
 
@@ -18,16 +18,12 @@ def score_sources(
     model: Model, sources: Sequence[Partition], options: Reading, interval: float | None
 ) -> Iterator[pa.Table]:
     """The input's rows, in order and as they were, with the model's columns added."""
-    if options.date_order:
-        columns = tuple(
-            structs.replace(c, date_order=options.date_order) for c in model.design.columns
-        )
-        model = structs.replace(model, design=structs.replace(model.design, columns=columns))
-    request = Request(tuple(model.design.required), options, empty_rows=True)
+    read, decimal = model.design.reader(sources, options), usual_decimal(model.design.columns)
+    request = Request(tuple(model.design.required), options, decimal=decimal, empty_rows=True)
 
     def score(pending: PendingChunk) -> tuple[pa.Table, pa.Table, str]:
         chunk = pending()
-        added = model.score_rows(model.design.read(chunk), interval)
+        added = model.score_rows(read(chunk), interval)
         if taken := [name for name in added.column_names if name in chunk.header]:
             raise InputError(f"{chunk.origin} already has column {listed(taken)}; rename it first")
         return chunk.table, added, chunk.origin

@@ -33,6 +33,9 @@ class Reading(Struct, frozen=True):
     totals: Annotated[
         Literal["drop", "keep"] | None, option("What to do with a row that looks like totals.")
     ] = None
+    missing: Annotated[
+        Names, option("One more spelling of a missing value, such as --missing=-999.", "TEXT")
+    ] = ()
     sheet: Annotated[str | None, option("The Excel sheet to read.", "NAME")] = None
 
 

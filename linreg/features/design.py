@@ -1,6 +1,6 @@
 """The one step from a table to a design matrix, at training and at prediction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -20,6 +20,8 @@ from linreg.reading import levels as spelling
 from linreg.reading.chunk import Chunk
 from linreg.reading.columns import Column, request_for, typed_table
 from linreg.reading.memory import MemoryTable
+from linreg.reading.partition import Partition
+from linreg.reading.settling import SettlingReader
 
 T = TypeVar("T")
 
@@ -124,11 +126,21 @@ class Design(Struct, dict=True):
 
     def map(self, function: Callable[[Rows], T], data: Any) -> list[T]:
         """The function of each batch of a table in memory."""
-        chunks = MemoryTable.of(data).chunks(request_for(self.columns, self.required, Reading()))
-        return list(ordered_map(lambda pending: function(self.read(pending())), chunks))
+        table = MemoryTable.of(data)
+        read = self.reader([table], Reading())
+        chunks = table.chunks(request_for(self.columns, self.required, Reading()))
+        return list(ordered_map(lambda pending: function(read(pending())), chunks))
+
+    def reader(self, partitions: Sequence[Partition], options: Reading) -> Callable[[Chunk], Rows]:
+        """Turns the chunks of one data set into aligned rows."""
+        cells = SettlingReader(self.columns, self.required, partitions, options)
+        return lambda chunk: self._rows(cells.read(chunk), chunk)
 
     def read(self, chunk: Chunk) -> Rows:
-        table = typed_table(chunk, self.columns, self.required)
+        """For rows that were read before, such as a summary's sample."""
+        return self._rows(typed_table(chunk, self.columns, self.required), chunk)
+
+    def _rows(self, table: dict[str, pa.Array], chunk: Chunk) -> Rows:
         rows = build_rows(self.numbers, self.categories, table, chunk)
         refuse_huge_numbers(rows, self.numbers, chunk)
         return self.align(rows)

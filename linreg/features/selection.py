@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from linreg.base import limits
@@ -53,15 +54,18 @@ class Selection:
     def overrule(self, column: Column) -> Column:
         """The inferred column, with the type that its role calls for."""
         name, kind = column.name, column.kind
-        if kind == "date" and name in self._on_calendar and name not in self.categorical:
-            return replace(column, on_calendar=True)
+        if name in self._on_calendar and name not in self.categorical:
+            if kind == "date":
+                return replace(column, on_calendar=True)
+            if kind == "number":  # a spreadsheet's count of days
+                return Column(name, "date", on_calendar=True)
         if name in self.categorical or (name in self.named and kind == "text"):
-            return Column(name, "category")
+            return Column(name, "category", format=column.format)
         if name == self.time and kind not in ("number", "date"):
             return Column(name, "date")
         must_be_number = name in (self.target, self.weight) or name in self.numeric
         if must_be_number and kind not in ("number", "boolean"):
-            return Column(name, "number")
+            return Column(name, "number", format=column.format)
         if kind == "ignored" and (name in self.named or name in self.key):
             return Column(name, "number" if name in self.named else "text")
         return column
@@ -82,7 +86,11 @@ class Selection:
             for term in [_term(factors, columns)]
         }
         present = {frozenset((*term.numbers, *term.categories)) for term in found.values()}
-        chosen = [_beside_lower_orders(term, present, levels_of) for term in found.values()]
+        rule = self.roles.similar_levels
+        chosen = [
+            _beside_lower_orders(replace(term, similar_levels=rule), present, levels_of)
+            for term in found.values()
+        ]
         numbers: list[Term] = []
         for term in chosen:
             if term.numbers:
@@ -121,8 +129,9 @@ class Selection:
         factors = terms.parse(text, self._header)
         if factors is None:
             error = no_such_column(text, self._header, self._origin)
-            terms_hint = ". Terms are log(x), x^2, a:b, month(t), weekday(t) and hour(t)"
-            raise InputError(f"{error}{terms_hint * bool(set(text) & set('(^*'))}")
+            hint = ". Terms are log(x), x^2, a:b, month(t), weekday(t) and hour(t)"
+            hint += "; write a polynomial as x,x^2,x^3" * text.lower().startswith(("poly(", "i("))
+            raise InputError(f"{error}{hint * bool(set(text) & set('(^*'))}")
         return [replace(factor, column=self._column(factor.column)) for factor in factors]
 
     def _split(self, values: Iterable[str], *, known_only: bool = False) -> list[str]:
@@ -177,6 +186,8 @@ def _slopes(term: Term, levels: list[str]) -> list[Term]:
         )
     number = ":".join(factor.name for factor in term.numbers)
     category = ":".join(factor.name for factor in term.categories)
+    # Similar levels share the slope of the first.
+    alike = term.compared(pa.array(levels, pa.string())).to_pylist()
     return [
         replace(
             term,
@@ -184,8 +195,8 @@ def _slopes(term: Term, levels: list[str]) -> list[Term]:
             level=level,
             other_levels=tuple(other for other in levels if other != level),
         )
-        for level in levels
-        if level != COVERED
+        for at, level in enumerate(levels)
+        if level != COVERED and alike.index(alike[at]) == at
     ]
 
 

@@ -47,10 +47,14 @@ class Term(Struct, frozen=True, omit_defaults=True):
     other_levels: tuple[str, ...] = ()
     # For each category, the level (if any) whose rows a lower-order term already covers.
     covered: tuple[str | None, ...] = ()
+    similar_levels: str | None = None  # the rule for those that differ only by case or the like
 
     @property
     def columns(self) -> list[str]:
         return [factor.column for factor in (*self.numbers, *self.categories)]
+
+    def compared(self, names: pa.Array) -> pa.Array:
+        return names if self.similar_levels == "keep" else levels.fold(names)
 
 
 def parse(text: str, header: Sequence[str]) -> list[Factor] | None:
@@ -83,8 +87,8 @@ def number_values(term: Term, table: Mapping[str, pa.Array], chunk: Chunk) -> Fl
     if term.level is None:
         return values
     crossed = level_values(term, table)
-    names = levels.fold(crossed.dictionary)
-    known = levels.positions(names, levels.fold(pa.array([term.level, *term.other_levels])))
+    names = term.compared(crossed.dictionary)
+    known = levels.positions(names, term.compared(pa.array([term.level, *term.other_levels])))
     # An unseen level counts as missing, which gives it the average effect.
     within = np.where(known < 0, np.nan, known == 0)[crossed.indices.to_numpy()]
     return np.where(within == 0, 0, values * within)
@@ -111,8 +115,12 @@ def level_values(term: Term, table: Mapping[str, pa.Array]) -> pa.DictionaryArra
         return parts[0]
     texts = [part.cast(pa.string()) for part in parts]
     crossed = pc.binary_join_element_wise(*texts, ":")
-    for text, level in zip(texts, term.covered, strict=False):
-        crossed = crossed if level is None else pc.if_else(pc.equal(text, level), COVERED, crossed)
+    for part, level in zip(parts, term.covered, strict=False):
+        if level is not None:
+            names = pa.concat_arrays([pa.array([level]), part.dictionary])
+            names = levels.fold(names) if term.similar_levels == "merge" else names
+            same = pc.equal(names[1:], names[0])
+            crossed = pc.if_else(same.take(part.indices), COVERED, crossed)
     return crossed.dictionary_encode()
 
 

@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -27,6 +27,7 @@ class Request:
     numbers: frozenset[str] = frozenset()
     digits: frozenset[str] = frozenset()  # numbers too, unless a cell is zero-padded
     levels: frozenset[str] = frozenset()
+    decimal: str | None = None  # the data set's mark, for a file that shows none
     head_only: bool = False  # only the first chunk is used, and only to learn the columns' types
     empty_rows: bool = False  # whether a row of empty cells, between others, is a row
 
@@ -46,8 +47,9 @@ class Chunk:
     locate: Callable[[int], str]  # "line 32", for a row of this chunk
     first: bool
     last: bool = False  # True only where the reader knows it
-    decimal: str | None = "point"  # None where the file does not say
-    totals: int = 0  # rows that were dropped as such
+    decimal: str | None = None  # the mark that the file shows, or that the user gave
+    separator: str = ""  # between the fields of a text file
+    left_out: Mapping[str, int] = field(default_factory=dict)  # lines that are no rows, by reason
     is_typed: bool = False  # read before, so that units and zones are already dealt with
 
     def where(self, row: int) -> str:

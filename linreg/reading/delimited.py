@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
 from linreg.base.errors import InputError
-from linreg.reading import numbers, totals
+from linreg.reading import missing, totals
 from linreg.reading.blocks import BLOCK_BYTES, Block, count_lines, line_blocks
 from linreg.reading.chunk import Chunk, PendingChunk, Request, matching
 from linreg.reading.layout import Layout, decode, find_layout, is_blank, records
+from linreg.reading.notes import without_notes
 
 _LEVELS = pa.dictionary(pa.int32(), pa.string())
 _SCREENED_BYTES = 2**17
@@ -63,7 +64,7 @@ def _without(rows: list[int], parse: PendingChunk) -> Chunk:
         chunk,
         table=chunk.table.take(kept),
         locate=lambda row: chunk.locate(int(kept[row])),
-        totals=len(rows),
+        left_out={**chunk.left_out, "as totals": len(rows)},
     )
 
 
@@ -73,12 +74,21 @@ def _blocks(
     parser = None
     with open_stream() as stream:
         for block in line_blocks(stream, label, request.head_only, quoted_lines=True):
+            block = block._replace(data=_with_doubled_quotes(block.data))
             if first := parser is None:
                 layout = find_layout(block.data, label, request)
                 parser = _Parser(open_stream, label, layout, request)
                 block = Block(block.data[layout.start :], block.offset + layout.start, block.last)
             assert parser is not None
-            yield block.data, partial(parser.parse, block, first)
+            data, notes = without_notes(block.data, layout) if block.last else (block.data, 0)
+            yield data, partial(parser.parse, block._replace(data=data), first, notes)
+
+
+def _with_doubled_quotes(data: bytes) -> bytes:
+    """Spark and MySQL escape a quote with a backslash, which shows where no field can end."""
+    if b"\\" not in data or not re.search(rb'\\"(?! *[",;|\t\r\n]|$)|\\""[,;|\t\r\n]', data):
+        return data
+    return re.sub(rb'\\([\\"])', lambda match: match[1].replace(b'"', b'""'), data)
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,7 @@ class _Parser:
     layout: Layout
     request: Request
 
-    def parse(self, block: Block, first: bool) -> Chunk:
+    def parse(self, block: Block, first: bool, notes: int) -> Chunk:
         table = self._parse_clean(block.data)
         if table is None:
             table = self._parse_untidy(block)
@@ -97,8 +107,9 @@ class _Parser:
             line, _ = next(islice(self._records(block), row, None))
             return f"line {self._lines_before(block) + line}"
 
-        header, decimal = self.layout.header, self.layout.decimal
-        return Chunk(table, header, self.label, locate, first, block.last, decimal)
+        layout, left_out = self.layout, {"as notes below the table": notes}
+        where = (self.label, locate, first, block.last)
+        return Chunk(table, layout.header, *where, layout.decimal, layout.separator, left_out)
 
     def _parse_clean(self, data: bytes) -> pa.Table | None:
         has_quotes = b'"' in data
@@ -109,7 +120,7 @@ class _Parser:
         typed = as_text | dict.fromkeys(matching(header, self.request.levels), _LEVELS)
         typed |= dict.fromkeys(matching(header, self.request.numbers), pa.float64())
         if self.request.digits and not _has_padded_digits(data, self.layout.separator):
-            typed |= dict.fromkeys(matching(header, self.request.digits), pa.float64())
+            typed |= dict.fromkeys(matching(header, self.request.digits), pa.int64())
         for types in (typed, as_text) if typed != as_text else (as_text,):
             try:
                 table = self._arrow(data, types, has_quotes)
@@ -133,13 +144,20 @@ class _Parser:
             pacsv.ConvertOptions(
                 column_types=types,
                 include_columns=self.request.selects(layout.header) + spare,
-                null_values=numbers.COMMON_MISSING_MARKS,
-                decimal_point="," if layout.decimal == "comma" else ".",
+                null_values=[*missing.COMMON_MARKS, *self.request.options.missing],
+                decimal_point="," if (layout.decimal or self.request.decimal) == "comma" else ".",
             ),
         )
         if any(table[name].null_count < len(table) for name in spare):
             return None
-        return table.drop_columns(spare) if spare else table
+        names = table.column_names[: table.num_columns - len(spare)]
+        return pa.table(
+            [
+                cells.cast(pa.float64(), safe=False) if cells.type == pa.int64() else cells
+                for cells in table.columns[: len(names)]
+            ],
+            names,
+        )
 
     def _has_blank_rows(self, table: pa.Table, data: bytes) -> bool:
         # The search through the bytes is slow, and needless once any column has no empty cell.

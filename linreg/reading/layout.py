@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 
 from linreg.base import limits
 from linreg.base.errors import InputError
@@ -67,7 +67,9 @@ def find_layout(block: bytes, label: str, request: Request) -> Layout:
     for most in (8, _MOST_TITLE_LINES + _EVIDENCE_LINES):
         lines = [match[0] for match in islice(_LINE.finditer(block), most)]
         text = decode(b"".join(lines), label)
-        options = [_Candidate(text, each, anchors) for each in _SEPARATORS if each in text]
+        spaced = [" "] if re.match(r'"[^"\n]*" "', text) else []  # as R writes by default
+        separators = [each for each in (*_SEPARATORS, *spaced) if each in text]
+        options = [_Candidate(text, each, anchors) for each in separators]
         best = max(options or [_Candidate(text, ",", anchors)], key=_Candidate.merit)
         if best.anchored and best.index == 0 and best.separator == "," and '"' not in text:
             break
@@ -79,14 +81,14 @@ def find_layout(block: bytes, label: str, request: Request) -> Layout:
     while not names[-1].strip() and not any("".join(row[len(names) - 1 :]).strip() for row in body):
         names = names[:-1]
     if body and width == len(names) + 1 and all(row[-1].strip() for row in body):
-        names = _with_row_names(names, body)
+        is_quoted = lines[best.rows[best.index + 1][0] - 1].startswith(b'"')
+        names = _with_row_names(names, body, is_quoted or best.separator != ",")
     return Layout(
         best.separator,
         clean_header(names, label),
         max(width, len(names)),
         sum(map(len, lines[:end_line])),
-        request.options.decimal
-        or _decimal_mark(best.rows[best.index + 1 :], best.separator, label),
+        request.options.decimal or _decimal_mark(body, best.separator),
     )
 
 
@@ -115,22 +117,17 @@ class _Candidate:
         return self.anchored and self.columns > 1, self.anchored, self.columns
 
 
-def _with_row_names(names: list[str], body: list[list[str]]) -> list[str]:
-    """R writes row numbers without a heading. Any other extra field is a fault."""
-    counting = [row[0] for row in body] == [str(number + 1) for number in range(len(body))]
-    return ["", *names] if counting and len(body) > 2 else names
+def _with_row_names(names: list[str], body: list[list[str]], is_plain: bool) -> list[str]:
+    """R writes row names without a heading. Unless `is_plain`, 1,234 may be the extra field."""
+    firsts = [row[0] for row in body]
+    counting = firsts == [str(number + 1) for number in range(len(body))]
+    distinct = is_plain and len(set(firsts)) == len(firsts)
+    return ["", *names] if (counting or distinct) and len(body) > 2 else names
 
 
-def _decimal_mark(body: list[tuple[int, list[str]]], separator: str, label: str) -> str | None:
-    mark = numbers.decimal_mark(cell for _, fields in body for cell in fields)
-    if mark or separator == ",":
-        return mark or "point"
-    for column in zip(*(fields for _, fields in body), strict=False):
-        dotted = [at for at, cell in enumerate(column) if "." in cell and numbers.is_number(cell)]
-        # Semicolons go with decimal commas; so does 1.500 beside 987 in any file.
-        if dotted and (separator == ";" or any(cell.isdigit() for cell in column)):
-            raise InputError(
-                f"{label}, line {body[dotted[0]][0]} holds {column[dotted[0]]}, whose point could "
-                "be a decimal mark or could group thousands; say which with --decimal"
-            )
-    return None
+def _decimal_mark(body: list[list[str]], separator: str) -> str | None:
+    """The mark of most columns. Commas that also part the fields count only if no point does."""
+    marks = Counter(map(numbers.decimal_mark, zip_longest(*body, fillvalue="")))
+    if marks["point"] and (separator == "," or marks["point"] > marks["comma"]):
+        return "point"
+    return "comma" if marks["comma"] else None

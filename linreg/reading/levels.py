@@ -8,9 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linreg.base.arrays import Codes, Indices
+from linreg.reading.column_format import ColumnFormat
+from linreg.reading.missing import without_spellings
 
 MISSING = ""
 FEW = 100  # Python handles this many levels sooner than Arrow sets up a hash table
+_TRUTH = (("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -33,7 +36,9 @@ def as_text(cells: pa.Array) -> pa.Array:
     return pc.if_else(truth, pc.ascii_lower(text), text) if truth.true_count else text
 
 
-def encode(cells: pa.Array, *, decimal_comma: bool = False) -> pa.DictionaryArray:
+def encode(
+    cells: pa.Array, form: ColumnFormat | None = None, *, decimal_comma: bool = False
+) -> pa.DictionaryArray:
     """Codes into distinct levels, with no nulls."""
     if not pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_encode()
@@ -44,6 +49,10 @@ def encode(cells: pa.Array, *, decimal_comma: bool = False) -> pa.DictionaryArra
     stored, names = names, as_text(names)
     if decimal_comma:
         names = as_text(pc.replace_substring_regex(names, r"^(-?\d+),(\d+)$", r"\1.\2"))
+    if form and form.missing:
+        names = pc.fill_null(without_spellings(names, form.missing), MISSING)
+    if form and form.truth:
+        names = pc.coalesce(pa.array(form.truth).take(_truth_among(names, form.truth)), names)
     if codes.null_count:
         codes = pc.fill_null(codes, len(names))
         names = pa.concat_arrays([names, pa.array([MISSING])])
@@ -52,6 +61,28 @@ def encode(cells: pa.Array, *, decimal_comma: bool = False) -> pa.DictionaryArra
         names = distinct.dictionary
         codes = distinct.indices.take(codes) if len(names) < len(distinct) else codes
     return pa.DictionaryArray.from_arrays(codes, names, safe=False)
+
+
+def truth_of(text: pa.Array, *, in_any_words: bool = False) -> pa.Array:
+    """0 for false, 1 for true and null for any other text."""
+    return _parity(text, [word for pair in _TRUTH[: None if in_any_words else 1] for word in pair])
+
+
+def truth_pair(names: pa.Array) -> tuple[str, ...]:
+    """The levels for false and true, if the column has just such a pair, as t and f are."""
+    found = names.drop_null()[:3].to_pylist()
+    found.sort(key=str.lower)
+    return tuple(found) if tuple(map(str.lower, found)) in _TRUTH[1:] else ()
+
+
+def _truth_among(names: pa.Array, pair: Sequence[str]) -> pa.Array:
+    """Another pair's letters stay levels of their own: beside T and F, an N may mean neither."""
+    return _parity(names, [*map(str.lower, pair), *_TRUTH[0], *_TRUTH[1], "0", "1"])
+
+
+def _parity(text: pa.Array, words: Sequence[str]) -> pa.Array:
+    lower = pc.ascii_lower(pc.utf8_trim_whitespace(text))
+    return pc.bit_wise_and(pc.index_in(lower, pa.array(words)), 1)
 
 
 def fold(levels: pa.Array) -> pa.Array:
@@ -80,8 +111,12 @@ def unite(parts: Sequence[pa.Array]) -> tuple[pa.Array, Indices]:
     return names, np.array(found, np.intp)
 
 
-def sort_order(levels: pa.Array) -> Codes:
-    """Numbers by value and other levels by text, with the missing level last."""
+def sort_order(levels: pa.Array, stored: Sequence[str] = ()) -> Codes:
+    """In their stored order; else numbers by value and others by text. Missing comes last."""
+    if stored:
+        usual = sort_order(levels)
+        places = positions(levels.take(usual), pa.array(stored))
+        return usual[np.argsort(np.where(places < 0, len(stored), places), kind="stable")]
     if len(levels) <= FEW:  # the same few sets recur in every fold and period
         return _known_order(tuple(levels.to_pylist()))
     return _order(levels)

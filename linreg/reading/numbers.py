@@ -1,19 +1,21 @@
-"""Numbers as people write them: grouped digits, decimal commas, units and missing marks."""
+"""Numbers as people write them: grouped digits, decimal commas, signs, units and durations."""
 
 import contextlib
 import re
 from collections.abc import Iterable
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-COMMON_MISSING_MARKS = ["", "NA", "N/A", "n/a", "NULL", "null", "#N/A"]
-_MISSING_MARKS = [
-    *("", "na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "null", "none", "nil", "missing"),
-    *("<na>", "\\n", "-", "--", "---", "–", "—", "?", ".", "..", "#n/a", "#na", "#div/0!"),
-    *("#value!", "#ref!", "#num!", "#name?", "#null!"),
-]
-_TRUTH = {"true": "1", "false": "0"}
+from linreg.reading.missing import COMMON_MARKS, tidy
+
+# Units that stand for a clock's shape. Both are read as seconds.
+HOURS_MINUTES, DURATION = "h:mm", "h:mm:ss"
+# Each changes a number's size or sign, so a bare number beside it could mean two things.
+SCALING_UNITS = ("%", "k", "K", "M", "B", "bn", "mn", "CR", "Cr", "DR", "Dr", "DB")
+# Either mark could be the decimal one, or could group thousands.
+AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def _pattern(group: str, decimal: str) -> str:
@@ -29,20 +31,23 @@ _COMPILED = {mark: re.compile(pattern) for mark, pattern in _PATTERNS.items()}
 _INFINITY = r"(?i)^[-+]?(inf|infinity|∞)$"
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|(?:USD|EUR|GBP|CHF|JPY) )"
 # A unit is a currency before the number, or after it a symbol, a spaced word or a known measure.
-_MEASURE = r"(?:[%$€£¥₹₩₽]|°[CF]?|[mck]?m[23]?|[mk]?g|lbs?|ft|mi|ms|min|[mk]l|kWh?|[kKMG]B|mph)"
+_MEASURE = (
+    r"(?:[%$€£¥₹₩₽]|°[CF]?|[mck]?m[23]?|[mk]?g|lbs?|ft|mi|ms|min|[mk]l|kWh?|[kKMG]B|mph|CR|DR)"
+)
 _WITH_UNIT = (
-    rf"^(?P<sign>[-+]?)(?P<before>{_CURRENCY}?) ?(?P<number>[-+]?[\d.,](?:[\d.,'’ ]*\d)?)"
+    rf"^(?P<sign>[-+]?) ?(?P<before>{_CURRENCY}?) ?(?P<number>[-+]?[\d.,](?:[\d.,'’ ]*\d)?)"
     rf"(?P<after> ?{_MEASURE}| [A-Za-zµ][A-Za-z/.]{{0,11}}[23]?|)$"
 )
-
-
-def tidy(text: pa.Array) -> pa.Array:
-    """Trimmed and in plain characters, with null for every missing-value mark."""
-    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
-    text = pc.utf8_trim_whitespace(text)
-    missing = pc.is_in(pc.ascii_lower(text), pa.array(_MISSING_MARKS))
-    return pc.if_else(missing, None, text)
+_SIGNS = {
+    rf"^({_CURRENCY}?) ?\((.*\d.*)\)( ?{_MEASURE}|)$": r"-\1\2\3",  # accountants' brackets
+    rf"^({_CURRENCY}? ?[\d.,'’ ]*\d) ?([-+])( ?{_MEASURE}|)$": r"\2\1\3",
+    r"^[–‒‑‐△▲]": "-",
+}
+_CLOCKS = {
+    HOURS_MINUTES: r"^(?P<sign>-?)(?P<d>)(?P<h>\d{1,6}):(?P<m>[0-5]\d)(?P<s>)$",
+    DURATION: r"^(?:(?P<d>-?\d{1,6}) days?,? \+?)?(?P<sign>-?)"
+    r"(?P<h>\d{1,6}):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:\.\d+)?)$",
+}
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
@@ -50,9 +55,16 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     votes = 0
     for cell in cells:
         if "." in cell or "," in cell:
-            number = " ".join(cell.strip("$€£% \xa0").split())
+            number = " ".join(cell.strip("$€£%()-+ \xa0").split())
             votes += bool(_COMPILED["point"].match(number)) - bool(_COMPILED["comma"].match(number))
     return None if not votes else "point" if votes > 0 else "comma"
+
+
+def marks_shown(bare: pa.Array) -> list[str]:
+    """The decimal marks that some cell can only be read with."""
+    point, comma = (pc.match_substring_regex(bare, each) for each in _PATTERNS.values())
+    only = {"point": pc.and_not(point, comma), "comma": pc.and_not(comma, point)}
+    return [mark for mark, cells in only.items() if cells.true_count]
 
 
 def is_number(cell: str) -> bool:
@@ -71,9 +83,10 @@ def unit_of(cell: str) -> str | None:
 
 def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Each tidy cell's number and its unit. A cell of another shape stays as it is."""
-    text = pc.replace_substring_regex(text, r"^\((.*\d.*)\)$", r"-\1")  # accountants' minus
-    parts = pc.extract_regex(text, _WITH_UNIT)
-    sign, before, number, after = parts.flatten()
+    if pc.any(pc.match_substring_regex(text, r"[(–‒‑‐△▲]|\d ?[-+]")).as_py():
+        for pattern, sign_first in _SIGNS.items():
+            text = pc.replace_substring_regex(text, pattern, sign_first)
+    sign, before, number, after = pc.extract_regex(text, _WITH_UNIT).flatten()
     bare = pc.coalesce(pc.binary_join_element_wise(sign, number, ""), text)
     return bare, pc.utf8_trim_whitespace(pc.binary_join_element_wise(before, after, ""))
 
@@ -83,42 +96,51 @@ def looks_numeric(text: pa.Array) -> pa.Array:
     return pc.match_substring_regex(text, "|".join([*_PATTERNS.values(), f"(?:{_INFINITY})"]))
 
 
-def looks_boolean(text: pa.Array) -> pa.Array:
-    return pc.is_in(pc.ascii_lower(text), pa.array(list(_TRUTH)))
+def clock_shape(text: pa.Array) -> str | None:
+    """The shape of clock that most of the tidy cells have, if any."""
+    filled = len(text) - text.null_count
+    for unit, pattern in _CLOCKS.items():
+        if 2 * pc.match_substring_regex(text, pattern).true_count > filled:
+            return unit
+    return None
 
 
 def parse(text: pa.Array, decimal: str | None, unit: str) -> tuple[pa.Array, pa.Array | None]:
     """The values of text cells and, if any cell is neither a number nor missing, which those are.
 
-    `decimal` is the file's mark. A column that can only be read with the other one is read so.
+    Without a `decimal` mark, a cell that depends on one is not a number.
     """
-    if decimal != "comma" and not unit:
-        missing = pc.is_in(text, pa.array(COMMON_MISSING_MARKS))
+    if not unit and (decimal == "point" or not pc.any(pc.match_substring(text, ".")).as_py()):
+        missing = pc.is_in(text, pa.array(COMMON_MARKS))
         present = pc.if_else(missing, None, text) if missing.true_count else text
         with contextlib.suppress(pa.ArrowInvalid):
             return present.cast(pa.float64()), None
-    text = tidy(text)
-    truth = pa.array(list(_TRUTH.values())).take(
-        pc.index_in(pc.ascii_lower(text), pa.array(list(_TRUTH)))
-    )
-    if pc.any(pc.match_substring_regex(text, r"[^-+\d.,eE]")).as_py():
-        bare, units = split_units(text)
-        ours = pc.fill_null(pc.is_in(units, pa.array(["", unit])), True)
-        text = pc.coalesce(truth, pc.if_else(ours, bare, text))
-    fits = {mark: pc.match_substring_regex(text, pattern) for mark, pattern in _PATTERNS.items()}
-    possible = [mark for mark, cells in fits.items() if pc.all(cells, min_count=0).as_py()]
-    mark = possible[0] if len(possible) == 1 else decimal or "point"
-    # One "12,5" among plain decimals is a slip, and must not turn every 1.234 into a thousand.
-    if decimal and mark != decimal:
-        own, other = (
-            pc.and_(fits[decimal], pc.match_substring(text, each)).true_count
-            for each in (".," if decimal == "point" else ",.")
-        )
-        mark = decimal if own or 2 * other > len(text) - text.null_count else mark
-    good = fits[mark]
-    if decimal is None and len(possible) == 2:
-        good = pc.invert(pc.match_substring(text, ","))
-    plain = pc.replace_substring_regex(text, "[, '’_]" if mark == "point" else "[. '’_]", "")
+    bare = text = tidy(text)
+    if unit in _CLOCKS and (values := seconds(text, unit)).null_count < len(values):
+        bad = pc.and_(values.is_null(), text.is_valid())
+        return values, bad if bad.true_count else None
+    if pc.any(pc.match_substring_regex(text, r"[^-+\d.,eE]|\d[-+]$")).as_py():
+        number, units = split_units(text)
+        bare = pc.if_else(pc.fill_null(pc.is_in(units, pa.array(["", unit])), True), number, text)
+    good = pc.match_substring_regex(bare, _PATTERNS[decimal or "point"])
+    if decimal is None:
+        good = pc.and_not(good, pc.match_substring_regex(bare, f",|{AMBIGUOUS}"))
+    if unit in SCALING_UNITS:
+        unmarked = pc.and_(pc.equal(bare, text), pc.match_substring_regex(text, "[1-9]"))
+        good = pc.and_not(good, unmarked)
+    plain = pc.replace_substring_regex(bare, "[. '’_]" if decimal == "comma" else "[, '’_]", "")
     values = pc.if_else(good, pc.replace_substring(plain, ",", "."), None).cast(pa.float64())
     bad = pc.fill_null(pc.invert(good), False)
     return values, bad if bad.true_count else None
+
+
+def seconds(text: pa.Array, shape: str) -> pa.Array:
+    """Tidy cells of one shape of clock, such as 1 day, 2:30:00; null for any other."""
+    parts = pc.extract_regex(text, _CLOCKS[shape])
+    fields = dict(zip(parts.type.names, parts.flatten(), strict=True))
+    days, *clock = (
+        pc.multiply(pc.utf8_lpad(fields[name], 1, "0").cast(pa.float64()), length)
+        for name, length in (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
+    )
+    sign = pc.if_else(pc.equal(fields["sign"], "-"), -1.0, 1.0)
+    return pc.add(days, pc.multiply(sign, reduce(pc.add, clock)))

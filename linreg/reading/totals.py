@@ -231,4 +231,4 @@ def _numeric_columns(table: pa.Table, decimal: str | None) -> Iterator[tuple[int
             continue
         some = [cell or "" for cell in (*column[1:3].to_pylist(), *column[-2:].to_pylist())]
         if units := [unit for unit in map(numbers.unit_of, some) if unit is not None]:
-            yield at, numbers.parse(_text(column), decimal, max(units))[0]
+            yield at, numbers.parse(_text(column), decimal or "point", max(units))[0]

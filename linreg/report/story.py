@@ -131,6 +131,10 @@ def column_fates(schema: Schema, design: Design) -> list[tuple[str, str]]:
     ]
 
 
+def _unit(column: Column) -> str:
+    return "seconds" if ":" in column.format.unit else column.format.unit
+
+
 def _term_uses(design: Design, columns: dict[str, Column]) -> Iterator[tuple[str, str]]:
     gaps = set(design.gaps.tolist())
     for at, term in enumerate(design.numbers):
@@ -140,7 +144,7 @@ def _term_uses(design: Design, columns: dict[str, Column]) -> Iterator[tuple[str
                 column.kind, "number"
             )
             use = (
-                plain + (f" in {column.unit}" if column.unit else "")
+                plain + (f" in {unit}" if (unit := _unit(column)) else "")
                 if term.name == name
                 else f"in {term.name}"
             )

@@ -15,6 +15,8 @@ from linreg.features.schema import Schema
 from linreg.features.split import Split, Timeline
 from linreg.reading import numbers
 from linreg.reading.columns import UnexpectedValueError
+from linreg.reading.inference import LEAST_NUMBERS, MIXED
+from linreg.reading.missing import placeholder
 from linreg.reading.partition import Partition
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.gathering import merged, merged_by_time, timelines
@@ -126,22 +128,33 @@ def with_schema(
             if changes(error.column, error.value):
                 continue
             raise
-        doubtful = set(_mostly_numeric(schema, result[0])) - survey.selection.categorical
-        if not [name for name in sorted(doubtful) if changes(name)]:
+        parts = [fold for piece in result[0].slices for fold in piece.folds.values()]
+        doubtful = set(_partly_numeric(schema, parts)) - survey.selection.categorical
+        changed = [name for name in sorted(doubtful) if changes(name)]
+        if not (changed or survey.find_placeholders(schema, _suspect_ends(schema, parts))):
             return schema, result
 
 
-def _mostly_numeric(schema: Schema, summary: Summary) -> Iterator[str]:
-    """Columns whose first rows were words, and the rest numbers."""
-    parts = [fold for piece in summary.slices for fold in piece.folds.values()][:64]
+def _partly_numeric(schema: Schema, parts: Sequence[Moments]) -> Iterator[str]:
+    """Categories whose first rows were words, and that have turned out to hold numbers."""
     for index, term in enumerate(schema.categories):
         column = schema.column(term.columns[0])
-        if parts and term.name == column.name and not column.reason:
-            weights = [part.by_category(part.level_weights)[index] for part in parts]
-            names = pa.concat_arrays([part.levels[index] for part in parts])
-            numeric = numbers.looks_numeric(names).to_numpy(zero_copy_only=False)
-            if np.average(numeric, weights=np.concatenate(weights)) > 0.5:
+        is_guess = column.reason in ("", MIXED) and not column.format.order
+        if parts and term.name == column.name and is_guess:
+            names = pa.concat_arrays([part.levels[index] for part in parts[-64:]])
+            if len(names.filter(numbers.looks_numeric(names)).unique()) >= LEAST_NUMBERS:
                 yield column.name
+
+
+def _suspect_ends(schema: Schema, parts: Sequence[Moments]) -> dict[str, list[float]]:
+    """For the columns that are summarised as they are, the ends that could be placeholders."""
+    names = [*(term.name for term in schema.numbers), schema.target]
+    lows = np.min([np.full(len(names), np.inf), *(part.low for part in parts)], axis=0)
+    highs = np.max([np.full(len(names), -np.inf), *(part.high for part in parts)], axis=0)
+    return {
+        name: [end for end in ends if placeholder(end)]
+        for name, *ends in zip(names, lows.tolist(), highs.tolist(), strict=True)
+    }
 
 
 def _refuse_too_few(

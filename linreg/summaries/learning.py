@@ -21,14 +21,14 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
     present = spread[:-1] >= 0
     weights = moments.by_category(moments.level_weights / moments.weight)
     learned = [
-        _levels(names, each, similar_levels == "merge")
-        for names, each in zip(moments.levels, weights, strict=True)
+        _levels(names, each, schema.column(term.columns[0]).format.order, similar_levels == "merge")
+        for term, names, each in zip(schema.categories, moments.levels, weights, strict=True)
     ]
     used = schema.feature_columns()
     return Design(
         schema.target,
         tuple(
-            replace(each, maybe_code=False) if each.maybe_code else each
+            replace(each, digits_only=False) if each.digits_only else each
             for each in schema.columns
             if each.name in used
         ),
@@ -45,8 +45,10 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
     )
 
 
-def _levels(names: pa.Array, shares: Floats, merge: bool) -> tuple[pa.Array, Floats]:
-    order = sort_order(names)
+def _levels(
+    names: pa.Array, shares: Floats, stored: tuple[str, ...], merge: bool
+) -> tuple[pa.Array, Floats]:
+    order = sort_order(names, stored)
     names, shares = names.take(order), shares[order]
     if merge and (groups := similar_groups(names)).max() + 1 < len(names):
         commonest_first = np.argsort(-shares, kind="stable")

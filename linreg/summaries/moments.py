@@ -137,12 +137,14 @@ class Moments(Struct, array_like=True, dict=True):
         weights = None if rows.weights is None else rows.weights[chosen]
         probe = chosen[:: max(1, len(chosen) // 32)]
         gaps = _NO_GAPS
-        while True:
+        for _ in range(2):
             shift = _centre(probed := rows[probe])
             if found := cross_products(rows, chosen, shift, gaps, codes, starts, weights):
                 break
             gaps = np.flatnonzero([np.isnan(each)[chosen].any() for each in rows.columns])
             probe = chosen if np.isnan(probed.numbers).all(axis=0).any() else probe
+        else:
+            raise ValueError("a row to summarise has no target")
         low, high, gram, sums = found
         pairs = []
         for a, b in combinations(range(len(levels)), 2):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from linreg.base.errors import InputError, counted, listed, quoted
 from linreg.features.design import similar_groups
@@ -28,20 +29,33 @@ def _column_notices(schema: Schema) -> Iterator[str]:
             yield f"{told}, so it is read as levels; --numeric gives it a slope."
         elif column.name in unusable:
             yield f"{told} and is left out."
+        elif column.reason and column.name in used and not schema.options.date_order:
+            yield f"{told}, so it is read day-first, as is usual with points; see --date-order."
+        if codes := [each for each in column.format.missing if each not in schema.options.missing]:
+            yield (
+                f"Column {quoted(column.name)} holds {', '.join(codes)}, far from the rest, "
+                "which is read as missing; --numeric keeps it as a number."
+            )
 
 
 def similar_levels(schema: Schema, moments: Moments, policy: str | None) -> list[str]:
     """Refuses levels that differ only by case or the like, unless told what to do with them."""
     notices = []
-    for term, names in zip(schema.categories, moments.levels, strict=True):
+    found = dict(zip((term.name for term in schema.categories), moments.levels, strict=True))
+    for term in schema.numbers:
+        if term.level is not None:
+            crossed = ":".join(factor.name for factor in term.categories)
+            spelled = [term.level, *term.other_levels, *filter(None, term.covered)]
+            found.setdefault(crossed, pa.array(spelled).unique())
+    for name, names in found.items():
         groups = similar_groups(names)
         if policy == "keep" or groups.max() + 1 == len(names):
             continue
         alike = listed(names.filter(groups == np.bincount(groups).argmax()).to_pylist())
         if policy is None:
             raise InputError(
-                f"column {quoted(term.name)} has levels {alike}, which differ only by case, "
+                f"column {quoted(name)} has levels {alike}, which differ only by case, "
                 "punctuation or leading zeros; say --similar-levels merge or --similar-levels keep"
             )
-        notices.append(f"In column {quoted(term.name)}, levels such as {alike} count as one.")
+        notices.append(f"In column {quoted(name)}, levels such as {alike} count as one.")
     return notices

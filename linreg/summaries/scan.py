@@ -120,7 +120,7 @@ class _Scanner:
             int(np.count_nonzero(each)) for each in (~np.isnan(rows.target), counted, kept)
         )
         left_out = {
-            "as totals": batch.chunk.totals,
+            **batch.chunk.left_out,
             "without a target": len(rows) - with_target,
             "with a weight of zero": with_target - with_weight,
             "without a time": with_weight - with_time,

@@ -1,25 +1,23 @@
 """Settles the schema: from the head of the data where that is enough, else from whole columns."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 
-from linreg.base import limits
-from linreg.base.errors import InputError
+from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading, Roles
 from linreg.features.schema import Schema
 from linreg.features.selection import Selection
 from linreg.features.terms import Term, level_values
-from linreg.reading import dates, levels
+from linreg.reading import dates, levels, numbers
+from linreg.reading.census import Census, merge_censuses, take_census
 from linreg.reading.chunk import (
     HEAD_ROWS,
-    Chunk,
     Header,
     PendingChunk,
     Request,
@@ -27,20 +25,23 @@ from linreg.reading.chunk import (
     matching,
     no_such_column,
 )
-from linreg.reading.columns import ZERO_PADDED, Column, request_for, typed_table
-from linreg.reading.inference import IDENTIFIER, Census, infer, native_column, recount
+from linreg.reading.columns import TELLING, Column, request_for, typed_table, usual_decimal
+from linreg.reading.inference import IDENTIFIER, Context, infer, native_column, recount
 from linreg.reading.partition import Partition
 from linreg.summaries.dataset import Dataset
+from linreg.summaries.placeholders import Extremes, merge_extremes, read_extremes
 
 _HEAD_FILES = 4
 
 
 class Head(Struct):
-    """The first rows of a source: each column's stored type, or else a census of its text."""
+    """The first rows of a partition: each column's stored type, or else a census of its text."""
 
     columns: dict[str, tuple[Column | None, Census | None]]
     rows: int
     is_whole: bool
+    decimal: str | None
+    separator: str
 
 
 class Survey:
@@ -56,6 +57,12 @@ class Survey:
                 raise no_such_column(name, list(first.columns), origin)
         self._quantities = selection.quantities()
         self._wanted = {*selection.by_default(), *selection.named, *self._quantities}
+        self._context = Context(
+            dataset.options,
+            next((head.decimal for head, _ in heads if head.decimal), None),
+            max(head.separator for head, _ in heads),
+        )
+        self._placeholders: dict[str, list[str]] = {}
         indexed = [(head, Header(head.columns)) for head, _ in heads]
         self._columns, open_questions = {}, []
         for name in selection.names:
@@ -74,14 +81,15 @@ class Survey:
                 )
 
     def schema(self, volatile: Sequence[str] = ()) -> Schema:
-        columns = {name: self.selection.overrule(column) for name, column in self._columns.items()}
         options = self._dataset.options
+        decimal = usual_decimal(self._columns.values()) or self._context.decimal
+        columns = {name: self._settled(each, decimal) for name, each in self._columns.items()}
 
         def levels_of(term: Term) -> list[str]:
             needed = [columns[factor.column] for factor in term.categories]
             jobs = self._dataset.jobs(count_levels, term, needed, self._target, options)
             names = Census.merge(list(self._dataset.run(jobs, Census))).values
-            return list(names.take(levels.sort_order(names)).to_pylist())
+            return list(names.take(levels.sort_order(names, needed[0].format.order)).to_pylist())
 
         schema = self.selection.schema(columns, options, levels_of)
         changing = set(matching(list(columns), volatile)) - schema.role_columns()
@@ -92,9 +100,53 @@ class Survey:
         before = self._columns[name]
         census = Census.merge([self._census([name])[name], Census.of(pa.array([surprise]))])
         after = self._columns[name] = self._infer(name, census)
-        if not re.match(ZERO_PADDED, surprise):  # no longer minding zeros would not mend it
-            before = replace(before, maybe_code=after.maybe_code)
+        if not re.match(TELLING, surprise):  # no longer minding such cells would not mend it
+            before = replace(before, digits_only=after.digits_only)
         return self.selection.overrule(before) != self.selection.overrule(after)
+
+    def find_placeholders(self, schema: Schema, ends: Mapping[str, Sequence[float]]) -> bool:
+        """Says whether any is new. `ends` are each column's suspect values, where known."""
+        dataset, passed = self._dataset, self.selection.numeric | set(self._placeholders)
+        columns = [
+            schema.column(name)
+            for name in sorted({*schema.feature_columns(), schema.target} - passed)
+            if ends.get(name, True) and schema.column(name).kind == "number"
+        ]
+
+        def extremes(sources: Sequence[Partition], chunks: int | None) -> list[Extremes]:
+            arguments = (columns, self._target, dataset.options, chunks)
+            jobs = dataset.jobs(read_extremes, *arguments, sources=sources) if columns else []
+            return merge_extremes(dataset.run(jobs, list[Extremes]))
+
+        # The first rows mostly show that a 99 is no outlier.
+        columns = [
+            column
+            for column, first in zip(columns, extremes(dataset.sources[:1], 1), strict=True)
+            if column.name not in ends or any(map(first.sets_apart, ends[column.name]))
+        ]
+        found = {
+            column.name: texts
+            for column, each in zip(columns, extremes(dataset.sources, None), strict=True)
+            if (texts := each.placeholders())
+        }
+        if texts := found.get(schema.target, []):  # leaving its rows out is for the user to decide
+            raise InputError(
+                f"{dataset.label}: the target column {quoted(schema.target)} holds {texts[0]}, "
+                f"far from all its other values; if that means missing, say --missing={texts[0]}, "
+                "and if it is real, name the column in --numeric"
+            )
+        self._placeholders |= found
+        return bool(found)
+
+    def _settled(self, column: Column, decimal: str | None) -> Column:
+        column = self.selection.overrule(column)
+        form = column.format.overruled(self._dataset.options)
+        form = replace(
+            form,
+            decimal=form.decimal or (None if form.own_decimal else decimal),
+            missing=(*form.missing, *self._placeholders.get(column.name, ())),
+        )
+        return replace(column, format=form)
 
     def _heads(self) -> list[tuple[Head, str]]:
         dataset = self._dataset
@@ -109,32 +161,39 @@ class Survey:
     def _first_guess(
         self, name: str, seen: Sequence[tuple[Column | None, Census | None]]
     ) -> tuple[Column, bool]:
+        """The column, and whether its head settles it."""
         stored = next((replace(column, name=name) for column, _ in seen if column), None)
         texts = [census for _, census in seen if census]
         if stored and not texts:
             return stored, True
         column = self._infer(name, census := Census.merge(texts))
-        if stored and not (
-            column.kind == "category" and column.reason
-        ):  # text keeps a code's zeros
+        is_code = column.kind == "category" and column.reason  # text keeps a code's zeros
+        if stored and not is_code and (stored.kind != column.kind or stored.format.order):
             return stored, True
-        if column.kind == "date" and column.date_order is None:
-            return column, not dates.needs_order(pc.utf8_trim_whitespace(census.values)).true_count
+        form, cells = column.format, pc.utf8_trim_whitespace(census.values)
+        if column.kind == "date" and (column.reason or not form.date_order):
+            is_open = not self._dataset.options.date_order and dates.needs_order(cells).true_count
+            return column, not is_open
+        if column.kind == "number" and not (self._context.decimal and form.decimal):
+            return column, not pc.match_substring_regex(cells, numbers.AMBIGUOUS).true_count
         may_be_levels = column.reason == IDENTIFIER and name in self._wanted
         overruled = self.selection.overrule(column) != column and column.kind != "empty"
         return column, overruled or not (column.kind == "empty" or may_be_levels)
 
     def _infer(self, name: str, census: Census) -> Column:
-        column = infer(name, census, quantity=name in self._quantities)
-        if column.kind == "date" and (order := self._dataset.options.date_order):
-            return replace(column, date_order=order)
-        return column if name in self._wanted else replace(column, maybe_code=False)
+        is_wanted = name in self._wanted
+        context = self._context._replace(
+            is_quantity=name in self._quantities,
+            is_declared=name in self.selection.numeric or not is_wanted,
+        )
+        column = infer(name, census, context)
+        return column if is_wanted else replace(column, digits_only=False)
 
     def _census(self, names: Sequence[str]) -> dict[str, Census]:
         if not names:
             return {}
-        jobs = self._dataset.jobs(take_census, list(names), self._target, self._dataset.options)
-        return _merge_censuses(self._dataset.run(jobs, dict[str, Census]), batch=64)
+        jobs = self._dataset.jobs(take_census, list(names), [self._target], self._dataset.options)
+        return merge_censuses(self._dataset.run(jobs, dict[str, Census]))
 
 
 def read_head(source: Partition, target: str, options: Reading) -> Head:
@@ -143,35 +202,8 @@ def read_head(source: Partition, target: str, options: Reading) -> Head:
     for name, cells in zip(chunk.table.column_names, chunk.table[:HEAD_ROWS].columns, strict=True):
         stored = native_column(name, cells)
         columns[name] = (stored, None if stored else Census.of(cells.combine_chunks()))
-    return Head(columns, len(chunk.table), chunk.last and len(chunk.table) <= HEAD_ROWS)
-
-
-def take_census(
-    source: Partition, names: Sequence[str], target: str, options: Reading
-) -> dict[str, Census]:
-    def count(pending: PendingChunk) -> dict[str, Census]:
-        chunk = pending()
-        return {name: _census_of(chunk, name) for name in names}
-
-    request = Request((target,), options, wanted=frozenset(names))
-    return _merge_censuses(ordered_map(count, source.chunks(request)), batch=16)
-
-
-def _census_of(chunk: Chunk, name: str) -> Census:
-    cells = chunk.find(name)
-    return Census.of(pa.array([], pa.string()) if cells is None else cells)
-
-
-def _merge_censuses(parts: Iterable[Mapping[str, Census]], batch: int) -> dict[str, Census]:
-    """Stops counting a column once it has more distinct values than a category may."""
-    remaining: Iterator[Mapping[str, Census]] = iter(parts)
-    totals = dict(next(remaining))
-    while (names := [name for name in totals if len(totals[name].values) <= limits.LEVELS]) and (
-        group := list(islice(remaining, batch))
-    ):
-        for name in names:
-            totals[name] = Census.merge([totals[name], *(part[name] for part in group)])
-    return totals
+    is_whole = chunk.last and len(chunk.table) <= HEAD_ROWS
+    return Head(columns, len(chunk.table), is_whole, chunk.decimal, chunk.separator)
 
 
 def count_levels(

@@ -81,7 +81,7 @@ def test_a_damaged_or_newer_model_is_refused(model):
     text = Path("m.json").read_text()
     for changed, words in (
         (text[:-40], "not a whole"),
-        (text.replace('"format":1', '"format":99'), "upgrade"),
+        (text.replace('"format":', '"format":9', 1), "upgrade"),
     ):
         with pytest.raises(InputError, match=words):
             Model.load(write(changed, "other.json"))

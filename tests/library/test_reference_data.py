@@ -74,6 +74,23 @@ def test_cases(name, case):
             assert row.prediction == pytest.approx(wanted) if wanted else "site" in row.flags
 
 
+@pytest.mark.parametrize(("name", "case"), reference_index("spellings"))
+def test_spellings(name, case):
+    expect, path = case["expect"], SHARED / "spellings" / case.get("file", f"{name}.csv")
+    outcome = fit(path, *case.get("options", []), target="y")
+    if "error" in expect or (outcome.status and "or_error" in expect):
+        assert all(
+            f"'{word}'" in outcome.error for word in expect.get("error") or expect["or_error"]
+        )
+        return
+    found = outcome.json["coefficients"]
+    assert outcome.json["rows"] == expect["rows"]
+    assert {term: found[term] for term in expect["coefficients"]} == pytest.approx(
+        expect["coefficients"], rel=1e-9
+    )
+    assert set(expect.get("slope", [])) <= set(found)
+
+
 @pytest.mark.parametrize(("name", "form"), reference_index("saved-forms"))
 def test_saved_forms(name, form):
     folder, expect = SHARED / "saved-forms", form["expect"]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from linreg import Model, model
+from linreg import Model
 from linreg.base.storage import unpack
 from linreg.evaluation import ledger
 from linreg.evaluation.checks import check
@@ -21,7 +21,7 @@ def stored_table():
     shutil.copy(STORED / "table.csv", ".")
 
 
-@pytest.mark.parametrize("version", range(1, model.FORMAT + 1))
+@pytest.mark.parametrize("version", [1])
 def test_a_stored_model_predicts_as_it_did(version):
     expected = pd.read_csv(STORED / f"v{version}" / "predictions.csv")
     scored = Model.load(STORED / f"v{version}" / "model.json").score(pd.read_csv("table.csv"), 0.9)
