@@ -136,13 +136,9 @@ def _write_typed(tables: Iterator[pa.Table], sink: Any, *, parquet: bool) -> Non
     first = next(tables)
     schema = first.schema
     if parquet:
-        # Dictionaries and compression cost much and save little on measurements.
+        # Dictionaries cost much and save little on measurements.
         repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-        codecs = {name: "snappy" if name in repeating else "none" for name in schema.names}
-        nested = not all(is_flat(field.type) for field in schema)
-        writer = pq.ParquetWriter(
-            sink, schema, use_dictionary=repeating, compression="snappy" if nested else codecs
-        )
+        writer = pq.ParquetWriter(sink, schema, use_dictionary=repeating, compression="snappy")
     else:
         schema = pa.schema([f.with_type(pa.string()) if is_text(f.type) else f for f in schema])
         writer = pa.ipc.new_file(sink, schema)

@@ -53,7 +53,7 @@ def _tables(
                 with suppress(InputError):
                     sample = b"\n".join(data.split(b"\n", _SAMPLE_LINES)[:-1])
                     schema = _measured(sample, line, label).schema
-            if schema and len(schema) * lines <= limits.JSON_CELLS:
+            if schema and _most_cells(schema, data, lines) <= limits.JSON_CELLS:
                 with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                     table = _arrow(data, schema, "error")
             if table is None:
@@ -61,6 +61,16 @@ def _tables(
                 schema = table.schema
             yield _with_long_integers(table, data, line, label), data, line, last
             line += lines
+
+
+def _most_cells(schema: pa.Schema, data: bytes, lines: int) -> int:
+    """Each object, however empty, takes a cell for every key of its kind."""
+
+    def inner_keys(kind: pa.DataType) -> int:
+        return sum(1 + inner_keys(kind.field(at).type) for at in range(kind.num_fields))
+
+    nested = sum(map(inner_keys, schema.types))
+    return len(schema) * lines + (nested and nested * data.count(b"{"))
 
 
 def _numbered(data: bytes, first: int) -> list[tuple[int, bytes]]:
@@ -123,8 +133,9 @@ def _unruly_keys(records: list[Record], label: str) -> set[str]:
     unruly, paths = set(), 0
     for key, values in nested.items():
         level, depth, inner = [(0, value) for value in values], 0, dict[tuple[int, Any], int]()
+        containers = 0
         while level:
-            depth += 1
+            depth, containers = depth + 1, containers + len(level)
             if depth > limits.JSON_DEPTH:
                 raise _too_deep(label)
             items = (
@@ -135,7 +146,8 @@ def _unruly_keys(records: list[Record], label: str) -> set[str]:
                 )
             )
             level = [item for item in items if type(item[1]) in (dict, list)]
-        if depth > _TYPED_DEPTH or paths + len(inner) > _TYPED_KEYS:
+        too_varied = paths + len(inner) > _TYPED_KEYS or len(inner) * containers > limits.JSON_CELLS
+        if depth > _TYPED_DEPTH or too_varied:
             unruly.add(key)
         else:
             paths += len(inner)

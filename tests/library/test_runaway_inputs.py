@@ -63,12 +63,12 @@ def test_deep_json_is_refused(before, depth):
     assert "deeper than the limit" in fit(write(text, "t.jsonl")).error
 
 
-def test_many_nested_keys_are_passed_through_and_many_top_keys_refused():
+def test_many_nested_keys_are_passed_through_and_many_top_keys_refused(small_batches):
     data = records(lambda at: {"tags": {f"k{at}": at}}, 20_000)
     assert fit(data, "-o", "model.json").json["rows"] == 20_000
     assert linreg("predict", "model.json", data, "-o", "out.jsonl").status == 0
     assert json.loads(Path("out.jsonl").read_text().splitlines()[-1])["tags"] == {"k19999": 19999}
-    assert "different keys" in fit(records(lambda at: {f"k{at}": at}, 15_000)).error
+    assert "different keys" in fit(records(lambda at: {f"k{at}": at}, 21_000)).error
 
 
 def with_notes(notes):
@@ -103,3 +103,17 @@ def test_other_ways_to_pack_much_into_little(monkeypatch):
     assert "smaller batches" in fit("t.arrow").error
     bomb = write(bz2.compress(b"x,price\n" + b"1,2\n" * 10**6), "t.csv.bz2")
     assert "500 times" in fit(bomb).error
+
+
+def test_one_long_text_shared_by_many_cells():
+    with zipfile.ZipFile(workbook(lambda book: None)) as whole:
+        members = {name: whole.read(name) for name in whole.namelist()}
+    rows = (f'<row r="{at}"><c r="A{at}" t="s"><v>0</v></c></row>' for at in range(1, 60_000))
+    members["xl/worksheets/sheet1.xml"] = (
+        f"<worksheet><sheetData>{''.join(rows)}</sheetData></worksheet>"
+    )
+    members["xl/sharedStrings.xml"] = f"<sst><si><t>{'a' * 32_000}</t></si></sst>"
+    with zipfile.ZipFile("t.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    assert "unpacks to 1,8" in fit("t.xlsx").error
