@@ -10,13 +10,13 @@ import pandas as pd
 
 from harness import note, race, show, span
 from linreg.base.settings import Holdout, Objective, Reading, Replay, Roles, Tuning
-from linreg.evaluation.backtest import read_periods, replay
-from linreg.evaluation.checks import check
-from linreg.evaluation.gate import Champion
-from linreg.evaluation.ledger import Ledger
 from linreg.fitting import prepare, run_solver
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
+from linreg.training.backtest import read_periods, replay
+from linreg.training.checks import check
+from linreg.training.gate import Champion
+from linreg.training.ledger import Ledger
 
 FEATURES = ("dep_delay", "distance", "hour", "carrier", "origin")
 FAULTS = {

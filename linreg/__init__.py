@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from linreg.base.errors import InputError
     from linreg.estimator import LinearRegression
-    from linreg.model import Model
+    from linreg.model.fitted import Model
 
 __all__ = ["InputError", "LinearRegression", "Model"]
 
-_HOMES = {"InputError": "base.errors", "LinearRegression": "estimator", "Model": "model"}
+_HOMES = {"InputError": "base.errors", "LinearRegression": "estimator", "Model": "model.fitted"}
 
 
 def __getattr__(name: str) -> Any:

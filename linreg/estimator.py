@@ -20,20 +20,20 @@ from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.base.options import parse
 from linreg.base.settings import Objective, Reading, Roles, Tuning
-from linreg.evaluation.coefficients import coefficient_table
-from linreg.features.design import Design
-from linreg.features.rows import Rows
-from linreg.features.schema import Schema, as_chunk
 from linreg.fitting import SOLVERS, Fit, Prepared, prepare, prepare_moments, run_only_solver
-from linreg.model import Model
-from linreg.reading.columns import Column
-from linreg.reading.memory import MemoryTable
+from linreg.inference.coefficients import coefficient_table
+from linreg.model.fitted import Model
+from linreg.schema.columns import Column
+from linreg.sources.memory import MemoryTable
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
 from linreg.summaries.matrices import matrix_schema, summarise_matrix
 from linreg.summaries.scan import Plan, scan
 from linreg.summaries.stream import HeldRows, RowStream
 from linreg.summaries.summary import Slice
+from linreg.terms.design import Design
+from linreg.terms.rows import Rows
+from linreg.terms.schema import Schema, as_chunk
 
 _TARGET, _WEIGHT = "(target)", "(weight)"
 

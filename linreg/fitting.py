@@ -10,13 +10,10 @@ import numpy as np
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError
 from linreg.base.settings import Objective, Roles, Tuning
-from linreg.base.timing import Stopwatch
-from linreg.features.design import Design
-from linreg.features.rows import Rows
-from linreg.features.schema import Schema
-from linreg.features.split import Split
-from linreg.model import Model
-from linreg.model_formats import FORMAT
+from linreg.base.timing import cpu_seconds
+from linreg.inference.uncertainty import uncertainty_of
+from linreg.model.fitted import Model
+from linreg.model.migrations import FORMAT
 from linreg.solvers import degeneracy
 from linreg.solvers.analytic import Analytic
 from linreg.solvers.gradient_descent import GradientDescent
@@ -25,14 +22,17 @@ from linreg.solvers.penalties import PenaltyPath, choose_penalties
 from linreg.solvers.problem import Problem, Solution, Solver, Status, Step, UnsupportedError
 from linreg.solvers.stochastic import Stochastic
 from linreg.solvers.student import StudentLikelihood
-from linreg.solvers.uncertainty import uncertainty_of
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested, ingest
 from linreg.summaries.learning import learn_design
 from linreg.summaries.moments import Moments
 from linreg.summaries.notices import similar_levels
+from linreg.summaries.split import Split
 from linreg.summaries.stream import HeldRows, RowStream, SourceRows
 from linreg.summaries.summary import Sample
+from linreg.terms.design import Design
+from linreg.terms.rows import Rows
+from linreg.terms.schema import Schema
 
 SOLVERS: dict[str, Callable[[Objective, Tuning], Solver]] = {
     "analytic": lambda objective, tuning: Analytic(),
@@ -68,7 +68,6 @@ class Fit:
     prepared: Prepared = field(repr=False)
     solution: Solution = field(repr=False)
     seconds: float  # CPU time, with the factor that it needs
-    aside: dict[str, float]  # shared work that this solver happened to do
 
     def on(self, prepared: Prepared) -> "Fit":
         """Ties a fit that came back from another process to this one's problem."""
@@ -129,8 +128,8 @@ class Fit:
     @property
     def notices(self) -> list[str]:
         remedy = {
-            "diverged": "diverged; lower --learning-rate, or leave it out to have one chosen",
-            "not_converged": "stopped before it converged; raise --max-epochs, or use the defaults",
+            "diverged": "diverged; lower `learning_rate`, or leave it out to have one chosen",
+            "not_converged": "stopped before it converged; raise `max_epochs`, or use the defaults",
         }
         own = [f"{self.solver} {remedy[self.status]}."] if self.status in remedy else []
         return own + self.solution.notices
@@ -167,7 +166,7 @@ def prepare_moments(
     remarks: Sequence[str] = (),
 ) -> Prepared:
     if objective.noise == "student-t" and (objective.l1 or objective.l2):
-        raise InputError("--noise student-t cannot be combined with --l1 or --l2")
+        raise InputError("`noise=student-t` cannot be combined with `l1` or `l2`")
     learn = partial(learn_design, schema, similar_levels=similar)
     moments = Moments.merge(folds)
     design = learn(moments)
@@ -187,11 +186,11 @@ def _first_batch(stream: RowStream) -> Rows:
 
 def run_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit:
     """Raises `UnsupportedError` if the solver cannot minimise the objective."""
-    watch = Stopwatch()
+    start = cpu_seconds()
     with np.errstate(over="ignore", invalid="ignore"):  # diverging is a status
         solution = SOLVERS[name](prepared.objective, tuning).solve(prepared.problem)
-    seconds = prepared.problem.factor_seconds + watch.seconds()
-    return Fit(name, prepared, solution, seconds, watch.aside())
+    seconds = prepared.problem.factor_seconds + cpu_seconds() - start
+    return Fit(name, prepared, solution, seconds)
 
 
 def run_only_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit:

@@ -1,6 +1,5 @@
 """Wires the steps: ingest → check → features → five fits → evaluate → gate → report → track."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -20,11 +19,11 @@ from prefect.utilities.annotations import opaque
 from linreg.base.errors import ServiceError, redact
 from linreg.base.parallel import checkpoint, single_threaded_blas
 from linreg.base.storage import writing
-from linreg.evaluation import gate
-from linreg.evaluation.run import Run
 from linreg.fitting import Fit, Prepared, run_solver
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
+from linreg.training import gate
+from linreg.training.run import Run
 from linreg_flows import housekeeping, results
 from linreg_flows.options import Training
 from linreg_flows.runners import task_runner
@@ -103,7 +102,6 @@ def _whole(value: T) -> T:
 def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, Any]:
     origin = steps.Origin.now(settings.name, workspace, settings.flattened(), _prefect_link())
     cache, similar = workspace.folder("cache"), settings.roles.similar_levels
-    shared: dict[str, float] = {}
     # A team's store should fail before the work; a new one should not be made for a bad file.
     store = open_store(workspace) if team_uri() or workspace.database.exists() else None
     with store.failing_clearly() if store else nullcontext():
@@ -111,8 +109,7 @@ def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, A
     with task_runner(settings.running.dask) as (runner, executor):
         locate = partial(Dataset.open, settings.data, settings.reading, cache, executor)
         ingest = partial(steps.ingest, locate, settings.roles, settings.holdout)
-        with _timed(shared, "reading and summarising"):
-            ingested = ingest(volatile)
+        ingested = ingest(volatile)
         registry = Registry(store or open_store(workspace), settings.name)
         checked = steps.check(_whole(ingested), registry, settings.running.accept, similar)
         if checked.findings:
@@ -125,17 +122,13 @@ def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, A
             raise BlockedError(seen.result)
         if checked.volatile:
             ingested = ingest(volatile + checked.volatile)
-        with _timed(shared, "features"):
-            similar = similar or ("merge" if "respelled levels" in checked.habits else None)
-            prepared = steps.features(_whole(ingested), settings.objective, similar)
+        similar = similar or ("merge" if "respelled levels" in checked.habits else None)
+        prepared = steps.features(_whole(ingested), settings.objective, similar)
         fits, unable = _fit_side_by_side(runner, prepared, settings)
     with writing(origin.folder):
         evaluation = steps.evaluate(list(map(_whole, fits)), _whole(ingested), origin.folder)
     prepared.problem.forget_rows()
     seen.model_file = origin.folder / "model" / MODEL_FILE
-    shared |= {
-        work: sum(fit.aside.get(work, 0) for fit in fits) for work in ("shuffling", "compilation")
-    }
     notices = [
         *prepared.notices,
         *checked.notices,
@@ -145,9 +138,7 @@ def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, A
     identity = gate.identity(evaluation.selected, ingested, settings.holdout, settings.tuning)
     with registry.lock():
         decision = steps.decide(_whole(evaluation), registry, identity)
-        seen.run = run = Run(
-            settings.name, origin.when, ingested, evaluation, decision, shared, notices
-        )
+        seen.run = run = Run(settings.name, origin.when, ingested, evaluation, decision, notices)
         with writing(origin.folder):
             report = steps.report(_whole(run), origin.folder)
         run_id, version, champion = steps.track(
@@ -171,13 +162,6 @@ def _fit_side_by_side(
         outcomes = [future.result() for future in futures]
     fits = [each.on(prepared) for each in outcomes if isinstance(each, Fit)]
     return fits, [each for each in outcomes if isinstance(each, str)]
-
-
-@contextmanager
-def _timed(seconds: dict[str, float], work: str) -> Iterator[None]:
-    start = time.perf_counter()
-    yield
-    seconds[work] = time.perf_counter() - start
 
 
 def _announce(seen: Witness) -> None:

@@ -11,9 +11,9 @@ from linreg.fitting import Fit
 from linreg.summaries.ingest import Ingested
 
 if TYPE_CHECKING:
-    from linreg.evaluation.backtest import Backtest
-    from linreg.evaluation.checks import Finding
-    from linreg.evaluation.run import Run
+    from linreg.training.backtest import Backtest
+    from linreg.training.checks import Finding
+    from linreg.training.run import Run
 
 Result = dict[str, Any]
 
@@ -24,7 +24,7 @@ def _plain(result: Result) -> Result:
 
 
 def fitted(fit: Fit) -> Result:
-    from linreg.evaluation.coefficients import coefficient_table
+    from linreg.inference.coefficients import coefficient_table
 
     problem, table = fit.prepared.problem, coefficient_table(fit).to_pydict()
 
@@ -150,7 +150,7 @@ def blocked(
 
 
 def replayed(backtest: "Backtest", report: Path) -> Result:
-    from linreg.reading.dates import show
+    from linreg.schema.dates import show
 
     is_date = backtest.schema.column(backtest.schema.time or "").kind == "date"
     return _plain(

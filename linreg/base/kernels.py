@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from linreg.base.timing import set_aside
+from linreg.base.timing import uncounted
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -48,7 +48,7 @@ class Kernel(Generic[P, R]):
         return result
 
     def _compile(self, args: tuple[Any, ...]) -> None:
-        with _compiling, set_aside("compilation"):
+        with _compiling, uncounted():
             import numba
             from numba.extending import register_jitable
 

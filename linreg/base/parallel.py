@@ -10,7 +10,7 @@ from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from linreg.base.timing import Stopwatch, charge
+from linreg.base.timing import charge, cpu_seconds
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -71,16 +71,16 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield function(item)
         return
 
-    def timed(item: T) -> tuple[R, float, dict[str, float]]:
-        watch = Stopwatch()
-        return function(item), watch.seconds(), watch.aside()
+    def timed(item: T) -> tuple[R, float]:
+        start = cpu_seconds()
+        return function(item), cpu_seconds() - start
 
     def oldest() -> R:
-        result, seconds, aside = pending.popleft().result()
-        charge(seconds, aside)
+        result, seconds = pending.popleft().result()
+        charge(seconds)
         return result
 
-    pending: deque[Future[tuple[R, float, dict[str, float]]]] = deque()
+    pending: deque[Future[tuple[R, float]]] = deque()
     pool = ThreadPoolExecutor(CORES, initializer=setattr, initargs=(_thread, "in_pool", True))
     with single_threaded_blas():
         try:

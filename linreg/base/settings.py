@@ -34,7 +34,7 @@ class Reading(Struct, frozen=True):
         Literal["drop", "keep"] | None, option("What to do with a row that looks like totals.")
     ] = None
     missing: Annotated[
-        Names, option("One more spelling of a missing value, such as --missing=-999.", "TEXT")
+        Names, option("One more spelling of a missing value, such as -999.", "TEXT")
     ] = ()
     sheet: Annotated[str | None, option("The Excel sheet to read.", "NAME")] = None
 
@@ -68,7 +68,7 @@ class Holdout(Struct, frozen=True):
     """Which rows train and which test."""
 
     holdout: Annotated[
-        float | str, option("A share of the rows or, with --time, a span such as 7d.", "SIZE")
+        float | str, option("A share of the rows or, with `time`, a span such as 7d.", "SIZE")
     ] = 0.2
     window: Annotated[
         str | None, option("Use only the newest rows, such as the last 90d.", "SPAN")
@@ -76,7 +76,7 @@ class Holdout(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         if isinstance(self.holdout, float) and not 0 < self.holdout < 1:
-            raise InputError("--holdout must be a share between 0 and 1, or a span such as 7d")
+            raise InputError("`holdout` must be a share between 0 and 1, or a span such as 7d")
         for span in (self.holdout, self.window):
             if isinstance(span, str):
                 days(span)

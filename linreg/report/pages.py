@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base.errors import as_in_data, number
-from linreg.evaluation.backtest import Backtest
-from linreg.evaluation.checks import Finding
-from linreg.evaluation.coefficients import coefficient_table, strongest
-from linreg.evaluation.diagnostics import Diagnostics, diagnose
-from linreg.evaluation.holdout import Evaluation
-from linreg.evaluation.run import Run
-from linreg.reading import dates
+from linreg.inference.coefficients import coefficient_table, strongest
 from linreg.report import charts, formatting, run_charts, story
 from linreg.report.charts import Chart
+from linreg.schema import dates
+from linreg.training.backtest import Backtest
+from linreg.training.checks import Finding
+from linreg.training.diagnostics import Diagnostics, diagnose
+from linreg.training.holdout import Evaluation
+from linreg.training.run import Run
 
-_HISTORY_MARK = "<!--history-->"
+_HISTORY_MARK = "<!`history`-->"
 _COEFFICIENTS_SHOWN = 25
 _COEFFICIENTS_LISTED = 400
 

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import ndtri
 
-from linreg.evaluation.diagnostics import Diagnostics
-from linreg.evaluation.holdout import Evaluation
 from linreg.report import charts
 from linreg.report.charts import Chart
+from linreg.training.diagnostics import Diagnostics
+from linreg.training.holdout import Evaluation
 
 _POINTS = 1000
 _LEAST_GAP = 1e-14

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from linreg.base.errors import number
-from linreg.evaluation.backtest import Backtest
-from linreg.evaluation.holdout import Errors, Evaluation
-from linreg.evaluation.run import Run
-from linreg.features.design import Design
-from linreg.features.schema import Schema
-from linreg.reading.columns import Column
 from linreg.report.formatting import gap, markdown, seconds
+from linreg.schema.columns import Column
+from linreg.terms.design import Design
+from linreg.terms.schema import Schema
+from linreg.training.backtest import Backtest
+from linreg.training.holdout import Errors, Evaluation
+from linreg.training.run import Run
 
 HEADLINES = {
     "promoted": "Promoted to champion",

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from linreg.base.errors import number
-from linreg.evaluation.coefficients import coefficient_table, strongest
 from linreg.fitting import Fit
+from linreg.inference.coefficients import coefficient_table, strongest
 from linreg.report.formatting import p_value, printable
 
 _MOST_ROWS = 200
@@ -75,7 +75,7 @@ def fit_view(fit: Fit) -> RenderableType:
     }
     more = [
         f"Only the {_MOST_ROWS} strongest of {len(everything):,} coefficients are shown; "
-        "--json has all."
+        "`json` has all."
     ]
     return Group(
         line(

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.linalg import qr
 
 from linreg.base.arrays import EPSILON, Floats
-from linreg.features.row_map import blocks, groups
-from linreg.features.rows import Rows
 from linreg.solvers.coordinates import Coordinates
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.stream import RowStream
+from linreg.terms.row_map import blocks, groups
+from linreg.terms.rows import Rows
 
 
 def tolerance(quadratic: Quadratic) -> float:

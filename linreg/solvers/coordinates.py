@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from linreg.base.arrays import Floats
-from linreg.features.row_map import RowMap
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
+from linreg.terms.row_map import RowMap
 
 
 @dataclass(frozen=True)

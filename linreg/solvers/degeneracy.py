@@ -4,8 +4,8 @@ import numpy as np
 
 from linreg.base.arrays import Indices
 from linreg.base.errors import listed, quoted
-from linreg.features.design import Design
 from linreg.solvers.problem import Problem
+from linreg.terms.design import Design
 
 _MOST_DEPENDENCIES = 5
 
@@ -39,7 +39,7 @@ def _dependencies(problem: Problem) -> list[str]:
     if rows <= count and rows <= factor.rank:
         return [
             f"{rows} rows cannot determine {count} coefficients and the noise: this is the exact "
-            "fit of least norm, and has no standard errors. Add rows, or a penalty: --l2 auto."
+            "fit of least norm, and has no standard errors. Add rows, or a penalty: `l2=auto`."
         ]
     found: dict[frozenset[int], dict[str, None]] = {}
     for move in factor.null_space.T[:200]:
@@ -61,7 +61,7 @@ def _dependencies(problem: Problem) -> list[str]:
     if (unstable := quadratic.dense[factor.inflation > 1e6]).size:
         messages.append(
             f"These are nearly collinear: {listed(_term_names(design, unstable))}. Their "
-            "coefficients will swing with small changes in the data; --l2 auto steadies them."
+            "coefficients will swing with small changes in the data; `l2=auto` steadies them."
         )
     return messages
 
@@ -96,7 +96,7 @@ def _suspicious_fit(problem: Problem) -> list[str]:
     if leaking := leaking_terms(problem):
         messages.append(
             f"{listed(leaking)} all but equals the target {target}, up to "
-            "scale. If it is not known at prediction time, that is leakage: --exclude it."
+            "scale. If it is not known at prediction time, that is leakage: `exclude` it."
         )
     if problem.is_perfect and moments.rows > problem.factor.rank:
         used = quadratic.dense[

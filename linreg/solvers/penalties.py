@@ -9,12 +9,12 @@ from linreg.base.arrays import Floats
 from linreg.base.errors import InputError
 from linreg.base.parallel import checkpoint
 from linreg.base.settings import Objective
-from linreg.features.design import Design
 from linreg.solvers import lasso
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.errors import squared_errors
 from linreg.summaries.moments import Moments, cross_validation
+from linreg.terms.design import Design
 
 CANDIDATES = 50
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from linreg.base.arrays import Floats
 from linreg.base.parallel import checkpoint
-from linreg.base.timing import Stopwatch, set_aside
-from linreg.features.design import Design
-from linreg.features.rows import Rows
+from linreg.base.timing import cpu_seconds, uncounted
 from linreg.solvers.accuracy import factorise
 from linreg.solvers.quadratic import Quadratic
 from linreg.solvers.shuffling import Shuffler, shuffler_for
 from linreg.summaries.moments import Moments
 from linreg.summaries.stream import RowStream
+from linreg.terms.design import Design
+from linreg.terms.rows import Rows
 
 Status = Literal["converged", "not_converged", "diverged"]
 
@@ -42,11 +42,11 @@ class Problem:
         """`probe` gives some of the rows cheaply. Without rows, only the summary is used."""
         self.design, self.moments, self.rows, self.probe = design, moments, rows, probe
         self.l1, self.l2 = l1, l2
-        watch = Stopwatch()
+        start = cpu_seconds()
         self.quadratic = Quadratic.of(design, moments, penalised=self.penalised)
         self.factor = factorise(self.quadratic, l2, rows, probe)
         # Every solver needs the factor, to solve or to precondition, so each is charged for it.
-        self.factor_seconds = watch.seconds()
+        self.factor_seconds = cpu_seconds() - start
         self._lock = threading.Lock()
         self._shufflers: dict[int, Shuffler] = {}
 
@@ -75,7 +75,7 @@ class Problem:
     def shuffler(self, seed: int) -> Shuffler:
         """Made once, and shared by the solvers that pass over the rows again and again."""
         assert self.rows is not None
-        with self._lock, set_aside("shuffling"):
+        with self._lock, uncounted():
             if seed not in self._shufflers:
                 self._shufflers[seed] = shuffler_for(
                     self.rows, self.design, self.moments.rows, seed
@@ -143,7 +143,7 @@ class Progress:
 
     def __init__(self, problem: Problem, name: str, tolerance: float) -> None:
         self._problem, self._name, self._tolerance = problem, name, tolerance
-        self._watch = Stopwatch()
+        self._start = cpu_seconds()
         self._steps: list[Step] = []
         self._point = np.zeros(0)
         self.gap = np.inf
@@ -154,7 +154,7 @@ class Progress:
         with np.errstate(all="ignore"):
             loss, self.gap = self._problem.measure(point)
         self._point = point
-        seconds = self._problem.factor_seconds + self._watch.seconds()
+        seconds = self._problem.factor_seconds + cpu_seconds() - self._start
         self._steps.append(Step(passes, seconds, loss, self.gap))
         if not loss <= 1e8 * self._steps[0].loss + self._problem.resolution:
             self.status = "diverged"

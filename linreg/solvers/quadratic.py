@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from linreg.base.arrays import Floats, Indices
-from linreg.features.design import Design
 from linreg.summaries.moments import Moments
+from linreg.terms.design import Design
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import numpy as np
 
 from linreg.base.arrays import EPSILON, Codes, Floats
 from linreg.base.kernels import kernel, kernel_helper
-from linreg.features.design import Design
-from linreg.features.rows import Rows
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.stream import RowStream
+from linreg.terms.design import Design
+from linreg.terms.rows import Rows
 
 _MOST_PASSES = 4
 

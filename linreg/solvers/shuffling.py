@@ -11,9 +11,9 @@ import numpy as np
 from linreg.base.arrays import Floats, Indices, pooled
 from linreg.base.parallel import ordered_map
 from linreg.base.storage import writing
-from linreg.features.design import Design
-from linreg.features.rows import Rows
 from linreg.summaries.stream import HeldRows, RowStream
+from linreg.terms.design import Design
+from linreg.terms.rows import Rows
 
 T = TypeVar("T")
 

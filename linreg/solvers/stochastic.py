@@ -14,10 +14,10 @@ from linreg.base.arrays import Codes, Floats, Indices
 from linreg.base.kernels import vector_kernel
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Tuning
-from linreg.features.row_map import groups
-from linreg.features.rows import Rows
 from linreg.solvers.coordinates import Coordinates
 from linreg.solvers.problem import Problem, Progress, Solution, UnsupportedError
+from linreg.terms.row_map import groups
+from linreg.terms.rows import Rows
 
 _BLOCK_CELLS = 250_000
 _KEPT_CELLS = 8_000_000  # a table this small is mapped once, not once an epoch

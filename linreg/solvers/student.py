@@ -8,12 +8,12 @@ import numpy as np
 
 from linreg.base.arrays import Floats
 from linreg.base.settings import Tuning
-from linreg.features.rows import Rows
 from linreg.solvers.factor import Factor
 from linreg.solvers.likelihood import information_criteria
 from linreg.solvers.problem import Problem, Progress, Solution, UnsupportedError
 from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.moments import Moments
+from linreg.terms.rows import Rows
 
 _MOST_STEPS = 500
 _FREEDOM_RANGE = (1.0, 200.0)

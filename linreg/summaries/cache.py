@@ -11,7 +11,7 @@ import xxhash
 
 from linreg.base.parallel import ordered_map
 from linreg.base.storage import pack, unpack, write_atomically
-from linreg.reading.partition import Partition
+from linreg.sources.partition import Partition
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 from linreg.base.parallel import CORES, ordered_map
 from linreg.base.settings import Reading
 from linreg.base.storage import digest
-from linreg.reading.files import discover
-from linreg.reading.partition import Partition
+from linreg.sources.files import discover
+from linreg.sources.partition import Partition
 from linreg.summaries.cache import Cache
 
 T = TypeVar("T")

@@ -3,8 +3,8 @@
 import numpy as np
 
 from linreg.base.arrays import Floats
-from linreg.features.design import Design
 from linreg.summaries.moments import Moments
+from linreg.terms.design import Design
 
 
 def squared_errors(design: Design, coefficients: Floats, moments: Moments) -> Floats:

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from linreg.base.parallel import ordered_map
 from linreg.base.storage import digest
-from linreg.features.schema import Schema
-from linreg.features.split import Split, Timeline
-from linreg.reading.chunk import PendingChunk
-from linreg.reading.columns import to_floats, typed
-from linreg.reading.partition import Partition
+from linreg.schema.chunk import PendingChunk
+from linreg.schema.columns import to_floats, typed
+from linreg.sources.partition import Partition
 from linreg.summaries.dataset import Dataset, Job
 from linreg.summaries.scan import Plan, scan
+from linreg.summaries.split import Split, Timeline
 from linreg.summaries.summary import Summary
+from linreg.terms.schema import Schema
 
 _FILES_PER_ROLLUP = 24
 _FEW_DAYS = 3

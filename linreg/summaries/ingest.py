@@ -11,20 +11,20 @@ import pyarrow as pa
 from linreg.base.errors import InputError, counted, quoted
 from linreg.base.settings import Holdout, Roles
 from linreg.base.storage import digest
-from linreg.features.schema import Schema
-from linreg.features.split import Split, Timeline
-from linreg.reading import numbers
-from linreg.reading.columns import UnexpectedValueError
-from linreg.reading.inference import LEAST_NUMBERS, MIXED
-from linreg.reading.missing import placeholder
-from linreg.reading.partition import Partition
+from linreg.schema import numbers
+from linreg.schema.columns import UnexpectedValueError
+from linreg.schema.guessing import LEAST_NUMBERS, MIXED
+from linreg.schema.missing import placeholder
+from linreg.sources.partition import Partition
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.gathering import merged, merged_by_time, timelines
 from linreg.summaries.moments import Moments
 from linreg.summaries.notices import notices_of
 from linreg.summaries.scan import Plan, refuse_too_many_levels, scan
+from linreg.summaries.split import Split, Timeline
 from linreg.summaries.summary import Sample, Slice, Summary, Traces
 from linreg.summaries.survey import Survey
+from linreg.terms.schema import Schema
 
 T = TypeVar("T")
 
@@ -179,5 +179,5 @@ def _refuse_too_few(
         raise InputError(f"{rows}: {training}, where a fit needs 2")
     raise InputError(
         f"{rows}: {counted(training, 'row')} to train on and {held_out} to hold out, where 3 and 2 "
-        "are needed; add rows, change --holdout, or use `linreg fit`, which holds nothing out"
+        "are needed; add rows, change `holdout`, or use `linreg fit`, which holds nothing out"
     )

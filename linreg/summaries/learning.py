@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
-from linreg.features.design import Design, similar_groups
-from linreg.features.schema import Schema
-from linreg.reading.levels import sort_order
+from linreg.schema.levels import sort_order
 from linreg.summaries.moments import Moments
+from linreg.terms.design import Design, similar_groups
+from linreg.terms.schema import Schema
 
 
 def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = None) -> Design:

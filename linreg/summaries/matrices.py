@@ -5,16 +5,16 @@ from functools import lru_cache
 import pyarrow as pa
 
 from linreg.base.errors import InputError
-from linreg.features.hashing import row_hashes
-from linreg.features.rows import Rows
-from linreg.features.schema import Schema
-from linreg.features.split import fold_of
-from linreg.features.terms import Factor, Term
-from linreg.reading.columns import Column
+from linreg.schema.columns import Column
+from linreg.schema.hashing import row_hashes
 from linreg.summaries.moments import Moments
 from linreg.summaries.scan import by_label
+from linreg.summaries.split import fold_of
 from linreg.summaries.stream import HeldRows
 from linreg.summaries.summary import Slice
+from linreg.terms.nodes import Factor, Term
+from linreg.terms.rows import Rows
+from linreg.terms.schema import Schema
 
 
 def summarise_matrix(rows: Rows, *, folds: bool) -> Slice:

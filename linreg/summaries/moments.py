@@ -11,9 +11,9 @@ from msgspec import Struct
 from linreg.base import limits
 from linreg.base.arrays import Codes, Floats, Indices
 from linreg.base.kernels import kernel
-from linreg.features.rows import Rows
-from linreg.reading.levels import unite
+from linreg.schema.levels import unite
 from linreg.summaries.products import cross_products
+from linreg.terms.rows import Rows
 
 _NO_GAPS = np.zeros(0, np.intp)
 _NO_WEIGHTS = np.zeros(0)

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base.errors import InputError, counted, listed, quoted
-from linreg.features.design import similar_groups
-from linreg.features.schema import Schema
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.moments import Moments
 from linreg.summaries.summary import Summary
+from linreg.terms.design import similar_groups
+from linreg.terms.schema import Schema
 
 
 def notices_of(dataset: Dataset, schema: Schema, summary: Summary) -> list[str]:
@@ -26,15 +26,15 @@ def _column_notices(schema: Schema) -> Iterator[str]:
     for column in schema.columns:
         told = f"Column {quoted(column.name)} {column.reason}"
         if column.reason and column.name in used and column.kind == "category":
-            yield f"{told}, so it is read as levels; --numeric gives it a slope."
+            yield f"{told}, so it is read as levels; `numeric` gives it a slope."
         elif column.name in unusable:
             yield f"{told} and is left out."
         elif column.reason and column.name in used and not schema.options.date_order:
-            yield f"{told}, so it is read day-first, as is usual with points; see --date-order."
+            yield f"{told}, so it is read day-first, as is usual with points; see `date_order`."
         if codes := [each for each in column.format.missing if each not in schema.options.missing]:
             yield (
                 f"Column {quoted(column.name)} holds {', '.join(codes)}, far from the rest, "
-                "which is read as missing; --numeric keeps it as a number."
+                "which is read as missing; `numeric` keeps it as a number."
             )
 
 
@@ -55,7 +55,7 @@ def similar_levels(schema: Schema, moments: Moments, policy: str | None) -> list
         if policy is None:
             raise InputError(
                 f"column {quoted(name)} has levels {alike}, which differ only by case, "
-                "punctuation or leading zeros; say --similar-levels merge or --similar-levels keep"
+                "punctuation or leading zeros; say `similar_levels=merge` or `similar_levels=keep`"
             )
         notices.append(f"In column {quoted(name)}, levels such as {alike} count as one.")
     return notices

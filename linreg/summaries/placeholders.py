@@ -11,10 +11,10 @@ from msgspec import Struct
 from linreg.base.arrays import Floats
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading
-from linreg.reading.chunk import PendingChunk
-from linreg.reading.columns import Column, request_for, to_floats, typed
-from linreg.reading.missing import placeholder
-from linreg.reading.partition import Partition
+from linreg.schema.chunk import PendingChunk
+from linreg.schema.columns import Column, request_for, to_floats, typed
+from linreg.schema.missing import placeholder
+from linreg.sources.partition import Partition
 
 _LEAST_ROWS = 10
 

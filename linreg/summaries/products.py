@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from linreg.base.arrays import Codes, Floats, Indices, pooled
 from linreg.base.kernels import INTERPRETED_CELLS, kernel, kernel_helper, vector_kernel
-from linreg.features.rows import Rows
+from linreg.terms.rows import Rows
 
 _NARROW = 64  # up to this many columns, BLAS spends more on packing a block than on its product
 _NARROW_ROWS, _WIDE_ROWS = 512, 2048

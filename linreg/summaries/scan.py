@@ -11,12 +11,10 @@ from linreg.base import limits
 from linreg.base.arrays import Floats, Hashes, Indices, Mask
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint, ordered_map
-from linreg.features.rows import Rows, refuse_huge_numbers
-from linreg.features.schema import Batch, Schema
-from linreg.features.split import FOLDS, Split, fold_of
-from linreg.reading.chunk import PendingChunk
-from linreg.reading.partition import Partition
+from linreg.schema.chunk import PendingChunk
+from linreg.sources.partition import Partition
 from linreg.summaries.moments import Moments
+from linreg.summaries.split import FOLDS, Split, fold_of
 from linreg.summaries.summary import (
     Sample,
     Slice,
@@ -26,6 +24,8 @@ from linreg.summaries.summary import (
     sample_size,
     smallest,
 )
+from linreg.terms.rows import Rows, refuse_huge_numbers
+from linreg.terms.schema import Batch, Schema
 
 _BATCHES_PER_MERGE = 5
 _ANY_HASH = np.uint64(2**64 - 1)
@@ -87,7 +87,7 @@ def refuse_too_many_levels(schema: Schema, levels: Sequence[pa.Array]) -> None:
         )
     else:
         return
-    raise InputError(f"column {problem}; group its levels, or leave it out with --exclude")
+    raise InputError(f"column {problem}; group its levels, or leave it out with `exclude`")
 
 
 class _Scanner:

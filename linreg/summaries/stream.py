@@ -7,13 +7,13 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from linreg.base.parallel import ordered_map
-from linreg.features.design import Design
-from linreg.features.rows import Rows
-from linreg.features.schema import Schema
-from linreg.features.split import Split
-from linreg.reading.chunk import PendingChunk
-from linreg.reading.partition import ChangedError, Partition
+from linreg.schema.chunk import PendingChunk
+from linreg.sources.partition import ChangedError, Partition
 from linreg.summaries.scan import usable
+from linreg.summaries.split import Split
+from linreg.terms.design import Design
+from linreg.terms.rows import Rows
+from linreg.terms.schema import Schema
 
 T = TypeVar("T")
 

@@ -11,12 +11,9 @@ from msgspec.structs import replace
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading, Roles
-from linreg.features.schema import Schema
-from linreg.features.selection import Selection
-from linreg.features.terms import Term, level_values
-from linreg.reading import dates, levels, numbers
-from linreg.reading.census import Census, merge_censuses, take_census
-from linreg.reading.chunk import (
+from linreg.schema import dates, levels, numbers
+from linreg.schema.census import Census
+from linreg.schema.chunk import (
     HEAD_ROWS,
     Header,
     PendingChunk,
@@ -25,11 +22,15 @@ from linreg.reading.chunk import (
     matching,
     no_such_column,
 )
-from linreg.reading.columns import TELLING, Column, request_for, typed_table, usual_decimal
-from linreg.reading.inference import IDENTIFIER, Context, infer, native_column, recount
-from linreg.reading.partition import Partition
+from linreg.schema.columns import TELLING, Column, request_for, typed_table, usual_decimal
+from linreg.schema.guessing import IDENTIFIER, Context, infer, native_column, recount
+from linreg.sources.partition import Partition
+from linreg.sources.settling import merge_censuses, take_census
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.placeholders import Extremes, merge_extremes, read_extremes
+from linreg.terms.nodes import Term, level_values
+from linreg.terms.schema import Schema
+from linreg.terms.selection import Selection
 
 _HEAD_FILES = 4
 
@@ -132,8 +133,8 @@ class Survey:
         if texts := found.get(schema.target, []):  # leaving its rows out is for the user to decide
             raise InputError(
                 f"{dataset.label}: the target column {quoted(schema.target)} holds {texts[0]}, "
-                f"far from all its other values; if that means missing, say --missing={texts[0]}, "
-                "and if it is real, name the column in --numeric"
+                f"far from all its other values; if that means missing, say `missing={texts[0]}`, "
+                "and if it is real, name the column in `numeric`"
             )
         self._placeholders |= found
         return bool(found)

@@ -14,7 +14,7 @@ from mlflow.entities import Run
 
 from linreg.base.errors import InputError, ServiceError, quoted
 from linreg.base.storage import digest, pack, unpack
-from linreg.evaluation.ledger import Ledger
+from linreg.training.ledger import Ledger
 from linreg_tasks.artifacts import Artifacts
 from linreg_tasks.faults import STORE_ERRORS
 from linreg_tasks.store import Store, all_pages

@@ -8,7 +8,7 @@ import mlflow.models
 import mlflow.pyfunc
 
 from linreg.base.arrays import Floats
-from linreg.model import Model
+from linreg.model.fitted import Model
 
 MODEL_FILE = "data/model.json"
 _NEEDS = (

@@ -12,8 +12,8 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from linreg.base.errors import InputError, ServiceError, quoted
-from linreg.evaluation.gate import Champion, Decision
-from linreg.model import Model
+from linreg.model.fitted import Model
+from linreg.training.gate import Champion, Decision
 from linreg_tasks.experiment import Experiment
 from linreg_tasks.faults import STORE_ERRORS, is_missing
 from linreg_tasks.pyfunc import MODEL_FILE

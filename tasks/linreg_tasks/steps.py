@@ -20,16 +20,16 @@ from linreg import fitting
 from linreg.base.errors import InputError, ServiceError, quoted, redact
 from linreg.base.parallel import checkpoint
 from linreg.base.settings import Holdout, Objective, Roles
-from linreg.evaluation import checks, gate, holdout
-from linreg.evaluation.ledger import Habit, Ledger
-from linreg.evaluation.run import Run
-from linreg.evaluation.volatility import newly_volatile
 from linreg.fitting import Fit, Prepared
 from linreg.report import story
 from linreg.solvers.problem import UnsupportedError
 from linreg.summaries import ingest as ingestion
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested
+from linreg.training import checks, gate, holdout
+from linreg.training.ledger import Habit, Ledger
+from linreg.training.run import Run
+from linreg.training.volatility import newly_volatile
 from linreg_tasks import pyfunc, tracking
 from linreg_tasks.declaring import step
 from linreg_tasks.experiment import Experiment, LostLedgerError

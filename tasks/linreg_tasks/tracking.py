@@ -14,12 +14,12 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunI
 
 from linreg.base.errors import redact
 from linreg.base.storage import to_json
-from linreg.evaluation.coefficients import coefficient_table, strongest
-from linreg.evaluation.holdout import Score
-from linreg.evaluation.run import Run
 from linreg.fitting import Fit
+from linreg.inference.coefficients import coefficient_table, strongest
 from linreg.report import story
 from linreg.report.formatting import spreadsheet_text
+from linreg.training.holdout import Score
+from linreg.training.run import Run
 from linreg_tasks.experiment import COEFFICIENTS, OWNER, Experiment
 from linreg_tasks.faults import STORE_ERRORS
 from linreg_tasks.workspace import owner

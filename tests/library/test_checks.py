@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from linreg.evaluation.checks import check
-from linreg.evaluation.gate import Champion
-from linreg.evaluation.ledger import Ledger
-from linreg.evaluation.volatility import newly_volatile
+from linreg.training.checks import check
+from linreg.training.gate import Champion
+from linreg.training.ledger import Ledger
+from linreg.training.volatility import newly_volatile
 from support import FLIGHTS, houses, ingested, save, trained
 
 FEATURES = ("dep_delay", "distance", "hour", "carrier", "origin")
@@ -127,7 +127,7 @@ def test_new_levels_and_a_new_layout_pass():
 
 
 def test_a_large_table_is_checked_through_its_smallest_hashes(monkeypatch):
-    for module in ("summaries.summary", "evaluation.ledger"):
+    for module in ("summaries.summary", "training.ledger"):
         monkeypatch.setattr(f"linreg.{module}.HASHES_KEPT", 1500)
     memory = memory_of(delivered(WEEKS[:20], "growing"))
     assert check(delivered(WEEKS[:21], "growing"), *memory, None) == []

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from linreg import LinearRegression, Model
-from linreg.features.rows import Rows
-from linreg.reading import dates
+from linreg.schema import dates
 from linreg.summaries.moments import Moments
+from linreg.terms.rows import Rows
 from support import fit, houses, linreg, save, write
 
 TABLE = houses()

@@ -9,7 +9,7 @@ import pytest
 from linreg import LinearRegression
 from linreg.base.errors import InputError
 from linreg.base.options import parse
-from linreg.model import Model
+from linreg.model.fitted import Model
 from linreg_flows.options import TRAINING, OneSolver, Scheduling
 from support import fit, houses, linreg, save, write
 

@@ -12,9 +12,9 @@ import xxhash
 from pyarrow import feather, orc
 
 from linreg.base.settings import Reading
-from linreg.reading.chunk import Request
-from linreg.reading.files import discover
-from linreg.reading.partition import ChangedError
+from linreg.schema.chunk import Request
+from linreg.sources.files import discover
+from linreg.sources.partition import ChangedError
 from linreg.summaries.dataset import Dataset
 from support import fit, houses, ingested, linreg, save, trained, write
 

@@ -407,7 +407,7 @@ def test_a_cell_merged_over_rows_counts_for_each():
 
 @pytest.mark.parametrize("place", [0, 2500, 4999])
 def test_one_zero_padded_code_anywhere_makes_levels(place, monkeypatch):
-    monkeypatch.setattr("linreg.reading.delimited._SCREENED_BYTES", 50)
+    monkeypatch.setattr("linreg.sources.formats.delimited._SCREENED_BYTES", 50)
     table = houses(5000).astype({"rooms": str})
     table.loc[place, "rooms"] = "007"
     for columns in (["rooms", "price"], ["price", "rooms"]):
@@ -456,7 +456,7 @@ def test_a_clean_wide_file_is_not_searched_for_totals(small_batches, monkeypatch
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 80)).round(2)).add_prefix("x")
     summed = pd.concat([table, table[["x0"]].abs().sum().to_frame().T]).abs()
     assert "totals" in fit(save(summed), target="x0").error
-    monkeypatch.delattr("linreg.reading.totals.find_totals")
-    monkeypatch.setattr("linreg.reading.blocks.BLOCK_BYTES", 10**6)
-    monkeypatch.setattr("linreg.reading.blocks.HEAD_BYTES", 10**6)
+    monkeypatch.delattr("linreg.sources.formats.totals.find_totals")
+    monkeypatch.setattr("linreg.sources.formats.blocks.BLOCK_BYTES", 10**6)
+    monkeypatch.setattr("linreg.sources.formats.blocks.HEAD_BYTES", 10**6)
     assert fit(save(table), target="x0").json["rows"] == 400

@@ -2,20 +2,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from linreg.evaluation.gate import decide
-from linreg.evaluation.holdout import evaluate
-from linreg.evaluation.run import Run
 from linreg.report.formatting import printable, spreadsheet_text
 from linreg.report.pages import run_page
+from linreg.training.gate import decide
+from linreg.training.holdout import evaluate
+from linreg.training.run import Run
 from support import SOLVERS, houses, ingested, save, trained
 
 
 def page_for(table, solvers=SOLVERS):
     data = ingested(save(table, "table.parquet"))
     evaluation = evaluate([trained(data, solver) for solver in solvers], data)
-    return run_page(
-        Run("name", "today", data, evaluation, decide(evaluation, "", None, None), {}, [])
-    )
+    return run_page(Run("name", "today", data, evaluation, decide(evaluation, "", None, None), []))
 
 
 def test_the_size_is_bounded_in_rows_and_columns():

@@ -8,8 +8,8 @@ import pytest
 
 from linreg import Model
 from linreg.base.storage import unpack
-from linreg.evaluation import ledger
-from linreg.evaluation.checks import check
+from linreg.training import ledger
+from linreg.training.checks import check
 from support import ROOT, ingested, save
 
 STORED = ROOT / "tests" / "stored"

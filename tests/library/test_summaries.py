@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from linreg.evaluation.holdout import evaluate
-from linreg.features.hashing import row_hashes
-from linreg.reading.memory import MemoryTable
+from linreg.schema.hashing import row_hashes
+from linreg.sources.memory import MemoryTable
+from linreg.training.holdout import evaluate
 from support import SOLVERS, fit, houses, ingested, save, trained
 
 

@@ -21,7 +21,7 @@ from linreg_flows.servers.child import ChildServer
 from linreg_tasks.workspace import Workspace
 
 if TYPE_CHECKING:
-    from linreg.evaluation.run import Run
+    from linreg.training.run import Run
     from linreg_flows.pipeline import Witness
 
 BLOCKED = 3
@@ -69,7 +69,7 @@ def _load_while_the_server_starts() -> None:
 
 def _look_at(settings: Training) -> None:
     """Catches a missing file before any server or store is touched."""
-    from linreg.reading.files import discover
+    from linreg.sources.files import discover
 
     if local := [location for location in settings.data if "://" not in location]:
         discover(local)
@@ -147,7 +147,7 @@ def schedule(options: dict[str, Any], as_json: bool) -> None:
     }
     settings = Training.parse(data, options)
     with process.importing():
-        from linreg.reading.files import discover
+        from linreg.sources.files import discover
         from linreg.summaries.dataset import Dataset
         from linreg.summaries.survey import Survey
         from linreg_flows import scheduling

@@ -6,13 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from linreg import scoring, writing
 from linreg.base.errors import InputError
 from linreg.base.kernels import interpret_small_work
 from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
 from linreg.base.storage import write_atomically
-from linreg.model import Model
-from linreg.reading.files import DataFile, discover
+from linreg.model import scoring, writing
+from linreg.model.fitted import Model
+from linreg.sources.files import DataFile, discover
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
 from linreg_flows.cli import process
@@ -107,8 +107,8 @@ def _refuse_overwriting(output: Path | None, files: list[DataFile]) -> None:
 
 def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> None:
     with process.importing():
-        from linreg.evaluation.backtest import read_periods, replay
         from linreg.report import pages, story, terminal
+        from linreg.training.backtest import read_periods, replay
         from linreg_flows import results
         from linreg_tasks.workspace import Workspace
 

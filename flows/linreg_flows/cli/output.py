@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -17,8 +18,19 @@ if TYPE_CHECKING:
 _LOG_EVERY_SECONDS = 3
 
 
+def as_flags(text: str) -> str:
+    """The library names a setting as `date_order` or `totals=drop`. Quoted text is the user's."""
+
+    def spell(match: re.Match[str]) -> str:
+        name, value = match.groups("")
+        gap = "=" if value.startswith("-") else " " * bool(value)
+        return f"--{name.replace('_', '-')}{gap}{value}" if name else match[0]
+
+    return re.sub(r"(?<!\w)'[^'\n]*'|`([a-z][a-z0-9_]*)(?:=([^`\n]+))?`", spell, text)
+
+
 def say(message: str) -> None:
-    print(printable(redact(message)), file=sys.stderr, flush=True)
+    print(printable(as_flags(redact(message))), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -32,6 +44,10 @@ def printing() -> Iterator[None]:
 
 
 def show_json(result: dict[str, Any]) -> None:
+    if "reason" in result:
+        result = result | {"reason": as_flags(result["reason"])}
+    if "notices" in result:
+        result = result | {"notices": list(map(as_flags, result["notices"]))}
     with printing():
         print(json.dumps(result, allow_nan=False), flush=True)
 
@@ -40,9 +56,11 @@ def show(*parts: "RenderableType") -> None:
     from rich.console import Console
 
     console = Console(width=None if sys.stdout.isatty() else 160)
-    with printing():
+    with console.capture() as captured:
         for part in parts:
             console.print(part, soft_wrap=hasattr(part, "plain"))  # so that paths can be copied
+    with printing():
+        print(as_flags(captured.get()), end="", flush=True)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ from typing import Any
 
 from linreg.base.errors import InputError, number, quoted
 from linreg.base.storage import write_atomically
-from linreg.model import Model
+from linreg.model.fitted import Model
 from linreg_flows.cli.output import say, show, show_json
 from linreg_flows.options import checked_name
 from linreg_tasks.experiment import Experiment, show_time, summary_of

@@ -1,0 +1,1 @@
+"""What can be said of a fit's errors: standard errors, tests and intervals."""

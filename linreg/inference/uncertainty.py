@@ -1,0 +1,130 @@
+"""Standard errors, classical and robust, for the coefficients that the data identify."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from linreg.base.arrays import Floats, Indices, Mask
+from linreg.model.fitted import Uncertainty
+from linreg.solvers.coordinates import Coordinates
+from linreg.solvers.problem import Problem, Solution
+from linreg.terms.design import Design
+from linreg.terms.row_map import RowMap, blocks, groups
+from linreg.terms.rows import Rows
+
+
+def uncertainty_of(
+    problem: Problem, solution: Solution, coefficients: Floats, *, robust: bool
+) -> Uncertainty | None:
+    """None where intervals would not be valid."""
+    count, factor = problem.moments.rows, problem.factor
+    freedom = count - factor.rank
+    if problem.penalised or solution.status != "converged" or freedom < 1:
+        return None
+    noise = variance = factor.floor * count / freedom
+    noise_freedom: float = freedom
+    if nu := solution.details.get("nu"):
+        noise, noise_freedom = solution.details["sigma"] ** 2 * count / freedom, min(nu, freedom)
+        variance, robust = noise * (nu + 3) / (nu + 1), False
+    space = Coordinates.of("whiten", problem.quadratic, factor)
+    spread = _Spread(problem, space)
+    classical = spread.classical() / count
+    variances = variance * classical
+    if robust := robust and problem.rows is not None:
+        sandwich, blind = _sandwich(problem, space.row_map, coefficients)
+        variances = spread.under(sandwich) / count**2
+        # A row of leverage 1 shows no residual, so what rests on it has no robust error.
+        variances[spread.under(blind) / count**2 > 1e-8 * classical] = np.nan
+    errors = np.where(identified(problem), np.sqrt(np.maximum(variances, 0)), np.nan)
+    return Uncertainty(
+        space.row_map, count, freedom, variance, math.sqrt(noise), noise_freedom, errors, robust
+    )
+
+
+def identified(problem: Problem) -> Mask:
+    """The coefficients that no other, equally good fit would change."""
+    quadratic, factor, design = problem.quadratic, problem.factor, problem.design
+    if factor.dense_rank == factor.width:
+        return np.ones(design.size, bool)
+    moves = factor.null_space / np.abs(factor.null_space).max(axis=0)
+    moves[np.abs(moves) < 1e-7] = 0
+    # A few random mixtures touch every coefficient that any of the moves does.
+    moves = moves @ np.random.default_rng(0).normal(size=(moves.shape[1], 3))
+    units = np.full(
+        design.size, 1 + np.abs(quadratic.centre / quadratic.scale) @ np.abs(moves).max(axis=1)
+    )
+    units[quadratic.dense] = 1 / quadratic.scale
+    changes = np.abs(quadratic.directions(factor.with_groups(moves))).max(axis=1)
+    return np.asarray(changes <= 1e-8 * units)
+
+
+# Sums of weighted outer products of whitened rows: dense × dense, groups × dense, and the diagonal.
+Scatter = tuple[Floats, Floats, Floats]
+
+
+class _Spread:
+    """How each coefficient depends on the whitened coordinates."""
+
+    def __init__(self, problem: Problem, space: Coordinates) -> None:
+        self.dense = problem.quadratic.directions(problem.factor.with_groups(space.basis))
+        self.scales = np.append(space.scales, 0)
+        self.plus, self.minus = _group_terms(problem.design)
+
+    def classical(self) -> Floats:
+        grouped = self.scales[self.plus] ** 2 + self.scales[self.minus] ** 2
+        return np.asarray(np.einsum("ij,ij->i", self.dense, self.dense) + grouped)
+
+    def under(self, scatter: Scatter) -> Floats:
+        dense, cross, diagonal = scatter
+        cross = np.vstack([cross, np.zeros(cross.shape[1])]) * self.scales[:, None]
+        diagonal = np.append(diagonal, 0) * self.scales**2
+        mixed = self.dense @ dense + 2 * (cross[self.plus] - cross[self.minus])
+        grouped = diagonal[self.plus] + diagonal[self.minus]
+        return np.asarray(np.einsum("ij,ij->i", mixed, self.dense) + grouped)
+
+
+def _group_terms(design: Design) -> tuple[Indices, Indices]:
+    """For each coefficient, the group whose level it adds and the one it subtracts, or -1."""
+    plus, minus = np.full(design.size, -1), np.full(design.size, -1)
+    if design.intercept:
+        plus[design.bias] = 0
+    if design.largest is not None:
+        block = design.block(design.largest)
+        plus[block], minus[block] = (
+            np.arange(block.stop - block.start),
+            0 if design.intercept else -1,
+        )
+    elif design.carrier is not None:
+        plus[design.block(design.carrier)] = 0
+    return plus, minus
+
+
+def _sandwich(problem: Problem, row_map: RowMap, coefficients: Floats) -> tuple[Scatter, Scatter]:
+    """The scatter under HC3 weights, and that of the rows of leverage 1."""
+    assert problem.rows is not None
+    parts = problem.rows.map(partial(_scatters, problem, row_map, coefficients))
+    total = next(parts)
+    for part in parts:
+        total = [mine + its for mine, its in zip(total, part, strict=True)]
+    return (total[0], total[1], total[2]), (total[3], total[4], total[5])
+
+
+def _scatters(problem: Problem, row_map: RowMap, coefficients: Floats, batch: Rows) -> list[Floats]:
+    design, count = problem.design, problem.moments.rows
+    width, group_count = row_map.weights.shape[1], len(row_map.group_scales)
+    shapes = [(width, width), (group_count, width), (group_count,)]
+    totals = [np.zeros(shape) for shape in shapes * 2]
+    for rows in blocks(batch, width):
+        dense, group = row_map.dense(design, rows), groups(design, rows)
+        weights = rows.weight_column() * (count / problem.moments.weight)
+        room = 1 - weights * row_map.leverage(design, rows, dense) / count
+        residuals, blind = design.apply(rows, coefficients) - rows.target, room < 1e-8
+        inflated = np.where(blind, 0, weights * residuals / np.maximum(room, 1e-8)) ** 2
+        for at, factors in ((0, inflated), (3, weights * blind)):
+            if factors.any():
+                scaled, scales = dense * factors[:, None], row_map.group_scales[group]
+                totals[at] += scaled.T @ dense
+                np.add.at(totals[at + 1], group, scaled * scales[:, None])
+                totals[at + 2] += np.bincount(group, factors * scales**2, group_count)
+    return totals

@@ -1,0 +1,1 @@
+"""A trained model: how it predicts, and how it is stored."""

@@ -1,0 +1,164 @@
+"""A trained model: it predicts from raw rows and round-trips through versioned JSON."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from linreg.base.arrays import Floats, Mask
+from linreg.base.errors import InputError
+from linreg.base.storage import damage, from_json, to_json, write_atomically
+from linreg.model.migrations import FORMAT, MIGRATIONS, Stored
+from linreg.summaries.split import Split
+from linreg.terms.design import Design
+from linreg.terms.row_map import RowMap, blocks
+from linreg.terms.rows import Rows
+
+
+class Uncertainty(Struct):
+    whitening: RowMap  # a row's squared length over `rows` is its leverage
+    rows: int
+    freedom: float  # of the t distribution that the coefficients' errors follow
+    variance: float  # of the coefficients, per unit of leverage
+    noise_scale: float  # of a row of average weight
+    noise_freedom: float
+    standard_errors: Floats  # NaN where the data do not identify a coefficient
+    robust: bool = False
+
+
+class _Version(Struct):
+    format: int
+
+
+class Model(Struct):
+    format: int
+    solver: str
+    design: Design
+    weights: Floats  # in the design's order, and in the data's units
+    uncertainty: Uncertainty | None = None
+    split: Split | None = None  # tells which rows it trained on
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        return self.by_name(self.weights)
+
+    @property
+    def standard_errors(self) -> dict[str, float]:
+        unknown = np.full(len(self.weights), np.nan)
+        return self.by_name(self.uncertainty.standard_errors if self.uncertainty else unknown)
+
+    def by_name(self, values: Floats) -> dict[str, float]:
+        names, reported = self.design.names, self.design.reported
+        return dict(zip((names[at] for at in reported), values[reported].tolist(), strict=True))
+
+    def predict(self, data: Any) -> Floats:
+        """Predictions for a data frame or Arrow table. Columns are matched by name."""
+        apply = partial(self.design.apply, coefficients=self.weights)
+        return np.concatenate(self.design.map(apply, data))
+
+    def score(self, data: Any, interval: float | None = None) -> pa.Table:
+        """Each row's `prediction` and `flags`, with `lower` and `upper` if asked for."""
+        score = partial(self.score_rows, interval=interval)
+        return pa.concat_tables(self.design.map(score, data))
+
+    def score_rows(self, rows: Rows, interval: float | None) -> pa.Table:
+        predictions = self.design.apply(rows, self.weights)
+        columns = {"prediction": predictions, "flags": _flags(self.design, rows)}
+        if interval is not None:
+            margins = self.quantile(interval) * self.spread(rows)
+            columns |= {"lower": predictions - margins, "upper": predictions + margins}
+        return pa.table(columns)
+
+    def quantile(self, level: float, *, of_mean: bool = False) -> float:
+        """How many spreads an interval reaches to each side."""
+        from scipy.special import stdtrit
+
+        if not 0 < level < 1:
+            raise InputError("an interval's level lies between 0 and 1, such as 0.95")
+        known = self._known()
+        return float(stdtrit(known.freedom if of_mean else known.noise_freedom, (1 + level) / 2))
+
+    def _known(self) -> Uncertainty:
+        if self.uncertainty is None:
+            raise InputError(
+                "this model has no valid intervals: it is penalised, did not converge, "
+                "or left no residual to measure the noise by"
+            )
+        return self.uncertainty
+
+    def spread(self, rows: Rows, *, of_mean: bool = False) -> Floats:
+        """The standard error of each row's prediction: of a new value, or of its mean."""
+        known, design = self._known(), self.design
+        pieces = blocks(rows, known.whitening.weights.shape[1])
+        leverage = np.concatenate(
+            [[], *(known.whitening.leverage(design, each) for each in pieces)]
+        )
+        variance = known.variance * leverage / known.rows
+        for category, codes in enumerate(rows.codes):
+            # An unseen level could lie as far from the average as the known ones do.
+            effects, shares = self.weights[design.block(category)], design.shares_of(category)
+            variance += (codes < 0) * (shares @ (effects - shares @ effects) ** 2)
+        return np.asarray(np.sqrt(variance if of_mean else variance + known.noise_scale**2))
+
+    def to_json(self) -> bytes:
+        return to_json(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), self.to_json())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Model":
+        try:
+            return cls.from_json(Path(path).read_bytes(), str(path))
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+    @classmethod
+    def from_json(cls, data: bytes, origin: str = "the JSON") -> "Model":
+        try:
+            version = from_json(data, _Version).format
+            if version in MIGRATIONS:
+                stored = from_json(data, Stored)
+                for step in range(version, FORMAT):
+                    MIGRATIONS[step](stored)
+                data = to_json(stored | {"format": FORMAT})
+            model = from_json(data, cls) if 0 < version <= FORMAT else None
+        except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{origin} is not a whole linreg model: {damage(error)}") from None
+        if model is None:
+            raise InputError(f"{origin} has model format {version}; upgrade linreg to read it")
+        return model
+
+
+def _flags(design: Design, rows: Rows) -> pa.Array:
+    """What is doubtful about each row.
+
+    Every flag starts with a word, so none reads as a formula.
+    """
+    numbers_matter, categories_matter = design.matters
+    span = design.high - design.low
+    low, high = design.low - span / 2, design.high + span / 2
+    doubts: dict[str, Mask] = {}
+    least, most = (
+        rows.numbers.min(axis=0, initial=np.inf),
+        rows.numbers.max(axis=0, initial=-np.inf),
+    )
+    for index in np.flatnonzero(numbers_matter & ~((least >= low) & (most <= high))):
+        values, name = rows.numbers[:, index], design.numbers[index].name
+        doubts[f"filled {name}"] = np.isnan(values)
+        doubts[f"outside range {name}"] = (values < low[index]) | (values > high[index])
+    for term, codes, matters in zip(design.categories, rows.codes, categories_matter, strict=True):
+        if matters:
+            doubts[f"unseen level {term.name}"] = codes < 0
+    kinds, texts = np.zeros(len(rows), np.intp), [""]
+    for flag, where in doubts.items():
+        if where.any():
+            before, kind = np.unique(kinds[where], return_inverse=True)
+            kinds[where] = len(texts) + kind
+            texts += [f"{texts[each]}; {flag}" if each else flag for each in before]
+    return pa.array(texts).take(kinds)

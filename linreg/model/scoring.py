@@ -1,0 +1,54 @@
+"""Streams a table through a model, and puts the predictions beside its rows."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linreg.base.errors import InputError, listed
+from linreg.base.parallel import checkpoint, ordered_map
+from linreg.base.settings import Reading
+from linreg.model.fitted import Model
+from linreg.schema.chunk import PendingChunk, Request, find_name
+from linreg.schema.columns import usual_decimal
+from linreg.sources.partition import Partition
+
+
+def score_sources(
+    model: Model, sources: Sequence[Partition], options: Reading, interval: float | None
+) -> Iterator[pa.Table]:
+    """The input's rows, in order and as they were, with the model's columns added."""
+    read, decimal = model.design.reader(sources, options), usual_decimal(model.design.columns)
+    request = Request(tuple(model.design.required), options, decimal=decimal, empty_rows=True)
+
+    def score(pending: PendingChunk) -> tuple[pa.Table, pa.Table, str]:
+        chunk = pending()
+        added = model.score_rows(read(chunk), interval)
+        if taken := [name for name in added.column_names if name in chunk.header]:
+            raise InputError(f"{chunk.origin} already has column {listed(taken)}; rename it first")
+        return chunk.table, added, chunk.origin
+
+    schema, rows = None, 0
+    chunks = (pending for source in sources for pending in source.chunks(request))
+    for table, added, origin in ordered_map(score, chunks):
+        schema = schema or table.schema
+        table = table if table.schema == schema else _conformed(table, schema, origin)
+        rows += len(table)
+        checkpoint(f"{origin}: {rows:,} rows scored")
+        yield pa.table([*table.columns, *added.columns], [*table.column_names, *added.column_names])
+
+
+def flagged_rows(table: pa.Table) -> int:
+    return int(pc.sum(pc.not_equal(table["flags"], ""), min_count=0).as_py())
+
+
+def _conformed(table: pa.Table, schema: pa.Schema, origin: str) -> pa.Table:
+    """In the first file's column order, and in its types where the values allow."""
+    found = [find_name(name, table.column_names) for name in schema.names]
+    if extra := [name for name in table.column_names if name not in found]:
+        raise InputError(f"{origin} has column {listed(extra)}, which the first file lacks")
+    columns = [
+        table[name] if name else pa.nulls(len(table), f.type)
+        for name, f in zip(found, schema, strict=True)
+    ]
+    return pa.table(columns, schema.names)

@@ -1,0 +1,160 @@
+"""Writes a stream of tables as CSV, JSON Lines, Parquet or Arrow."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as pacsv
+
+from linreg.base.errors import InputError, quoted
+from linreg.base.parallel import ordered_map
+from linreg.base.storage import replacing
+from linreg.schema.columns import is_flat, is_text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def write(tables: Iterable[pa.Table], path: Path | None) -> None:
+    """To a file of the kind its ending names, whole or not at all; else to standard output."""
+    if path is None:
+        _write_text(
+            tables, _Terminal(sys.stdout.buffer) if sys.stdout.isatty() else sys.stdout.buffer, ","
+        )
+        return
+    endings = [ending.lower() for ending in path.suffixes]
+    codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get("".join(endings[-1:]))
+    kind = "".join(endings[:-1][-1:] if codec else endings[-1:])
+    if kind in (".xlsx", ".xls", ".ods", ".json", ".zip", ".xz"):
+        raise InputError(f"cannot write {path}: choose .csv, .tsv, .parquet, .arrow or .jsonl")
+    with replacing(path) as scratch, pa.output_stream(str(scratch), compression=codec) as sink:
+        if kind in (".parquet", ".pq", ".arrow", ".feather", ".ipc"):
+            _write_typed(iter(tables), sink, parquet=kind.startswith(".p"))
+        elif kind in (".jsonl", ".ndjson"):
+            for table in tables:
+                sink.write(_json_lines(table))
+        else:
+            text = _Terminal(sink) if path.is_char_device() else sink
+            _write_text(tables, text, "\t" if kind == ".tsv" else ",")
+
+
+class _Terminal:
+    """Shows the control characters in cells, which a terminal would obey."""
+
+    def __init__(self, sink: Any) -> None:
+        self._sink = sink
+
+    def write(self, data: pa.Buffer) -> None:
+        text = data.to_pybytes().decode(errors="replace")
+        self._sink.write(_CONTROL.sub(lambda found: ascii(found[0])[1:-1], text).encode())
+
+
+def _nanoseconds(value: Any) -> Any:
+    """Arrow gives pandas' own types for nanoseconds. Whole microseconds are written as usual."""
+    if isinstance(value, timedelta | datetime):
+        exact: Any = value
+        if isinstance(value, timedelta):
+            return exact.isoformat() if exact.nanoseconds else exact.to_pytimedelta()
+        return exact.isoformat() if exact.nanosecond else exact.to_pydatetime()
+    return str(value)
+
+
+_JSON = msgspec.json.Encoder(enc_hook=_nanoseconds)
+
+
+def _values(cells: pa.ChunkedArray) -> list[Any]:
+    if isinstance(cells.type, pa.JsonType):
+        return [text and msgspec.Raw(text.replace("\n", " ")) for text in cells.to_pylist()]
+    return list(cells.to_pylist())
+
+
+def _json_lines(table: pa.Table) -> bytes:
+    names, rows = table.column_names, zip(*map(_values, table.columns), strict=True)
+    return _JSON.encode_lines([dict(zip(names, row, strict=True)) for row in rows])
+
+
+def _clock_times(durations: pa.ChunkedArray) -> pa.ChunkedArray:
+    """As 26:03:04.5, where Arrow would write a count of some unit."""
+    digits = {"s": 0, "ms": 3, "us": 6, "ns": 9}[durations.type.unit]
+    ticks = durations.cast(pa.int64())
+
+    def part(unit: int, within: int | None, width: int) -> pa.ChunkedArray:
+        count = pc.divide(pc.abs(ticks), unit)
+        if within:
+            count = pc.subtract(count, pc.multiply(pc.divide(count, within), within))
+        return pc.utf8_lpad(count.cast(pa.string()), width, "0")
+
+    second, join = 10**digits, pc.binary_join_element_wise
+    clock = join(part(3600 * second, None, 2), part(60 * second, 60, 2), part(second, 60, 2), ":")
+    fraction = pc.utf8_rtrim(join(".", part(1, second, digits), ""), ".0")
+    return join(pc.if_else(pc.less(ticks, 0), "-", ""), clock, fraction, "")
+
+
+def _write_text(tables: Iterable[pa.Table], sink: Any, separator: str) -> None:
+    def render(numbered: tuple[int, pa.Table]) -> pa.Buffer:
+        index, table = numbered
+        for at, field in enumerate(table.schema):
+            if pa.types.is_duration(field.type):
+                table = table.set_column(at, field.name, _clock_times(table[at]))
+            elif not is_flat(field.type):
+                cells = [
+                    None if cell is None else _JSON.encode(cell).decode()
+                    for cell in _values(table[at])
+                ]
+                table = table.set_column(at, field.name, pa.array(cells, pa.string()))
+
+        def quoting(style: str) -> pa.Buffer:
+            buffer = pa.BufferOutputStream()
+            options = pacsv.WriteOptions(
+                include_header=index == 0,
+                batch_size=8192,
+                delimiter=separator,
+                quoting_style=style,
+                quoting_header=style,
+            )
+            pacsv.write_csv(table, buffer, options)
+            return buffer.getvalue()
+
+        try:
+            return quoting("none")
+        except pa.ArrowInvalid:  # Arrow quotes every text or none
+            return quoting("needed")
+
+    for text in ordered_map(render, enumerate(tables)):
+        sink.write(text)
+
+
+def _write_typed(tables: Iterator[pa.Table], sink: Any, *, parquet: bool) -> None:
+    import pyarrow.parquet as pq
+
+    first = next(tables)
+    schema = first.schema
+    if parquet:
+        # Dictionaries cost much and save little on measurements.
+        repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        writer = pq.ParquetWriter(sink, schema, use_dictionary=repeating, compression="snappy")
+    else:
+        schema = pa.schema([f.with_type(pa.string()) if is_text(f.type) else f for f in schema])
+        writer = pa.ipc.new_file(sink, schema)
+    with writer:
+        for table in chain([first], tables):
+            writer.write_table(table if table.schema == schema else _cast(table, schema))
+
+
+def _cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns = []
+    for field, column in zip(schema, table.columns, strict=True):
+        try:
+            columns.append(column.cast(field.type))
+        except pa.ArrowException:
+            raise InputError(
+                f"column {quoted(field.name)} is {field.type} in the first file and {column.type} "
+                "in a later one, and the output can hold only one type; write CSV instead"
+            ) from None
+    return pa.table(columns, schema=schema)

@@ -1,0 +1,81 @@
+"""Turns the record batches of any typed source into chunks."""
+
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from linreg.schema.chunk import (
+    HEAD_ROWS,
+    Chunk,
+    PendingChunk,
+    Request,
+    clean_header,
+    row_locator,
+    without_views,
+)
+from linreg.sources.stored_types import StoredTypes
+from linreg.sources.unpacking import OVERSIZED, LongValues, refuse_oversized
+
+BATCH_BYTES = 32 * 2**20  # of long values
+
+
+def batch_rows(columns: int) -> int:
+    """Rows per batch: enough to hide Python's overhead, few enough to keep memory flat."""
+    return min(200_000, max(2_048, 5_000_000 // max(columns, 1)))
+
+
+def rows_at_once(request: Request, columns: int, long_bytes_per_row: float) -> int:
+    rows = HEAD_ROWS if request.head_only else batch_rows(columns)
+    return max(1, min(rows, int(BATCH_BYTES / max(long_bytes_per_row, 1))))
+
+
+def as_chunks(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, label: str, rows: int | None = None
+) -> Iterator[PendingChunk]:
+    """The batches may hold only some of the schema's columns. `rows` is their total, if known."""
+    types = StoredTypes(schema)
+    # Tools that filter or split a table copy its notes unchanged.
+    ranges = {name: index for name, index in types.ranges.items() if len(index) == rows}
+    names = [*schema.names, *ranges]
+    header = clean_header(names, label)
+    cleaned = dict(zip(names, header, strict=True))
+
+    def chunk(table: pa.Table, offset: int) -> Chunk:
+        table = without_views(types.restore(table))
+        for name, index in ranges.items():
+            part = index[offset : offset + len(table)]
+            table = table.append_column(name, pa.array(np.arange(part.start, part.stop, part.step)))
+        table = table.rename_columns([cleaned[name] for name in table.column_names])
+        return Chunk(table, header, label, row_locator(offset), offset == 0)
+
+    offset = 0
+    for batch in filter(len, batches):
+        yield partial(chunk, pa.Table.from_batches([batch]), offset)
+        offset += len(batch)
+    if not offset:
+        yield partial(chunk, pa.Table.from_batches([], schema), 0)
+
+
+def bounded(
+    batches: Iterable[pa.RecordBatch], stored: int, label: str, request: Request
+) -> Iterator[pa.RecordBatch]:
+    """Slices of a moderate size. An oversized column is blank in a head, and refused elsewhere."""
+    values = LongValues(stored)
+    for batch in filter(len, batches):
+        size = values.add(batch)
+        if not request.head_only:
+            refuse_oversized(values.oversized(), label)
+        elif names := values.oversized():
+            batch, size = blanked(batch[:HEAD_ROWS], names), 0
+        rows = rows_at_once(request, batch.num_columns, size / len(batch))
+        yield from (batch.slice(at, rows) for at in range(0, len(batch), rows))
+
+
+def blanked(batch: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
+    blank = pa.nulls(len(batch), OVERSIZED)
+    pairs = zip(batch.schema.names, batch.columns, strict=True)
+    return pa.record_batch(
+        [blank if n in names else cells for n, cells in pairs], batch.schema.names
+    )

@@ -1,0 +1,109 @@
+"""Cuts a stream of text into blocks of whole records, which can be parsed side by side."""
+
+import codecs
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from linreg.base import limits
+from linreg.base.errors import InputError
+from linreg.sources.formats.signatures import refuse_binary
+
+T = TypeVar("T")
+
+BLOCK_BYTES = 8 * 2**20
+HEAD_BYTES = 2**20
+
+
+class Block(NamedTuple):
+    data: bytes
+    offset: int
+    last: bool
+
+
+def marking_last(items: Iterable[T], if_none: T) -> Iterator[tuple[T, bool]]:
+    remaining = iter(items)
+    current = next(remaining, if_none)
+    for following in remaining:
+        yield current, False
+        current = following
+    yield current, True
+
+
+def count_lines(data: bytes) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
+def line_blocks(stream: Any, label: str, small: bool, *, quoted_lines: bool) -> Iterator[Block]:
+    size = HEAD_BYTES if small else BLOCK_BYTES
+    offset = 0
+    for data, last in marking_last(_cut(stream, label, size, quoted_lines), b""):
+        text = data if offset else data.removeprefix(codecs.BOM_UTF8)
+        if not offset and not text.strip():
+            raise InputError(f"{label} is empty")
+        yield Block(text, offset + len(data) - len(text), last)
+        offset += len(data)
+
+
+def _cut(stream: Any, label: str, size: int, quoted_lines: bool) -> Iterator[bytes]:
+    rest, is_start = b"", True
+    # Starting small spares the many small files of a folder a large buffer each.
+    wanted = min(size, HEAD_BYTES)
+    while fresh := _read(stream, wanted, label):
+        if is_start:
+            refuse_binary(fresh, label)
+            is_start = False
+        if len(fresh) < wanted:
+            rest += fresh
+            continue
+        wanted = size
+        # Blank lines at the very end stay with the last record, so that it is seen to be last.
+        end = _line_start(fresh, len(fresh) - min(4096, len(fresh) // 2))
+        if len(rest) + (_first_line_end(fresh) if end else len(fresh)) > limits.LINE_BYTES:
+            raise InputError(
+                f"{label} has a line longer than the limit of {limits.LINE_BYTES >> 20} MiB; "
+                "leave out the column with the long text, or save the table as Parquet"
+            )
+        if not end:
+            rest += fresh
+            continue
+        data, rest = b"".join((rest, memoryview(fresh)[:end])), fresh[end:]
+        if quoted_lines and (closed := _outside_quotes(data)) < len(data):
+            data, rest = data[:closed], data[closed:] + rest
+        yield data
+    if rest:
+        yield rest
+
+
+def _read(stream: Any, size: int, label: str) -> bytes:
+    try:
+        return bytes(stream.read(size))
+    except UnicodeError as error:
+        raise InputError(f"{label} is not in the given `encoding`: {error}") from None
+    except (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+        raise OSError(str(error)) from None
+
+
+def _first_line_end(data: bytes) -> int:
+    newline = data.find(b"\n")
+    return newline if newline >= 0 else data.find(b"\r")
+
+
+def _line_start(data: bytes, before: int) -> int:
+    return (data.rfind(b"\n", 0, before) + 1) or (data.rfind(b"\r", 0, before) + 1)
+
+
+def _outside_quotes(data: bytes) -> int:
+    """The last line end that is not within a quoted value."""
+    if b'"' not in data:
+        return len(data)
+    end, quotes = len(data), data.count(b'"')
+    while quotes % 2:
+        start = _line_start(data, data.rfind(b'"', 0, end))
+        if not start or len(data) - start > limits.LINE_BYTES // 2:
+            return len(data)  # a stray quote, as in 5" pipe, opens nothing
+        quotes -= data.count(b'"', start, end)
+        end = start
+    return end

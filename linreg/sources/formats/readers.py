@@ -1,0 +1,118 @@
+"""One reader per file format, chosen by the file's first bytes or else its ending."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from linreg.base.errors import InputError, quoted
+from linreg.base.settings import Reading
+from linreg.schema.chunk import (
+    PendingChunk,
+    Request,
+)
+from linreg.sources.formats import arrow_files, delimited, json_lines, parquet, sheets, signatures
+from linreg.sources.unpacking import BoundedStream
+
+Reader = Callable[[pafs.FileSystem, str, str, Request], Iterator[PendingChunk]]
+
+_CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_ARCHIVES = (".xz", ".zip")
+
+
+def read(filesystem: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[Any]:
+    ending = signed_ending(filesystem, path) or _ending(path)
+    return _OTHER_READERS.get(ending, _READERS.get(ending, _text))(filesystem, path, label, request)
+
+
+def signed_ending(filesystem: pafs.FileSystem, path: str) -> str | None:
+    """The ending that a typed file should have, whatever it is called."""
+    with filesystem.open_input_file(path) as file:
+        return signatures.table_ending(file.read(16))
+
+
+def has_table_ending(path: str) -> bool:
+    return path.lower().endswith((*_READERS, *_CODECS, *_ARCHIVES))
+
+
+def _ending(path: str) -> str:
+    name = PurePosixPath(path.lower())
+    return (name.with_suffix("") if name.suffix in (*_CODECS, *_ARCHIVES) else name).suffix
+
+
+def _open_text(filesystem: pafs.FileSystem, path: str, label: str, options: Reading) -> Any:
+    """The file's text as UTF-8 bytes."""
+    suffix = PurePosixPath(path.lower()).suffix
+    if suffix in _ARCHIVES:
+        stream = pa.PythonFile(_unarchived(filesystem.open_input_file(path), suffix, label), "r")
+    else:
+        stream = filesystem.open_input_stream(path, compression=_CODECS.get(suffix))
+    try:
+        encoding = codecs.lookup(options.encoding).name
+    except LookupError:
+        raise InputError(f"`encoding` {quoted(options.encoding)} is not known") from None
+    text = pa.transcoding_input_stream(stream, encoding, "utf-8")
+    if suffix in (*_CODECS, *_ARCHIVES):
+        return BoundedStream(text, filesystem.get_file_info(path).size, label)
+    return text
+
+
+def _unarchived(file: Any, suffix: str, label: str) -> Any:
+    import lzma
+    import zipfile
+
+    if suffix == ".xz":
+        return lzma.LZMAFile(file)
+    try:
+        archive = zipfile.ZipFile(file)
+    except zipfile.BadZipFile as error:
+        raise OSError(str(error)) from None
+    members = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+    if len(members) != 1:
+        raise InputError(f"{label} must hold exactly one table; unpack it into a folder")
+    return archive.open(members[0])
+
+
+def _text(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
+    return delimited.read(partial(_open_text, fs, path, label, request.options), label, request)
+
+
+def _typed(
+    reader: Callable[[Any, str, Request], Iterator[PendingChunk]],
+    fs: pafs.FileSystem,
+    path: str,
+    label: str,
+    request: Request,
+) -> Iterator[PendingChunk]:
+    with fs.open_input_file(path) as stream:
+        yield from reader(stream, label, request)
+
+
+def _json_lines(
+    fs: pafs.FileSystem, path: str, label: str, request: Request
+) -> Iterator[PendingChunk]:
+    return json_lines.read(partial(_open_text, fs, path, label, request.options), label, request)
+
+
+def _excel(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
+    with fs.open_input_file(path) as stream:
+        text = sheets.as_csv(stream.read(), label, request)
+    return delimited.read(partial(pa.BufferReader, text), label, request)
+
+
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab"), _text),
+    **dict.fromkeys((".parquet", ".pq", ".parq"), partial(_typed, parquet.read)),
+    **dict.fromkeys(
+        (".arrow", ".arrows", ".feather", ".ipc"), partial(_typed, arrow_files.read_arrow)
+    ),
+    ".orc": partial(_typed, arrow_files.read_orc),
+    **dict.fromkeys((".jsonl", ".ndjson"), _json_lines),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _excel),
+}
+# Read when named, but in a folder such a file is more often metadata than data.
+_OTHER_READERS: dict[str, Reader] = {".json": _json_lines}

@@ -1,0 +1,82 @@
+"""Settles, from all of a column's cells, what its first ones or a model's formats leave open."""
+
+import threading
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from linreg.base import limits
+from linreg.base.parallel import ordered_map
+from linreg.base.settings import Reading
+from linreg.schema.census import Census
+from linreg.schema.chunk import Chunk, PendingChunk, Request
+from linreg.schema.columns import Column, UnexpectedValueError, typed_table
+from linreg.schema.guessing import Context, reformat
+from linreg.sources.partition import Partition
+
+
+def take_census(
+    partition: Partition, names: Sequence[str], anchors: Sequence[str], options: Reading
+) -> dict[str, Census]:
+    def count(pending: PendingChunk) -> dict[str, Census]:
+        chunk = pending()
+        found = {name: chunk.find(name) for name in names}
+        nothing = pa.array([], pa.string())
+        return {name: Census.of(cells or nothing) for name, cells in found.items()}
+
+    request = Request(tuple(anchors), options, wanted=frozenset(names))
+    return merge_censuses(ordered_map(count, partition.chunks(request)), batch=16)
+
+
+def merge_censuses(parts: Iterable[Mapping[str, Census]], batch: int = 64) -> dict[str, Census]:
+    """Stops counting a column once it has more distinct values than a category may."""
+    remaining: Iterator[Mapping[str, Census]] = iter(parts)
+    totals = dict(next(remaining))
+    while (names := [name for name in totals if len(totals[name].values) <= limits.LEVELS]) and (
+        group := list(islice(remaining, batch))
+    ):
+        for name in names:
+            totals[name] = Census.merge([totals[name], *(part[name] for part in group)])
+    return totals
+
+
+class SettlingReader:
+    """A model trained on Parquet cannot say how 03/04/2024 is meant, but the whole column may."""
+
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        required: Container[str],
+        partitions: Sequence[Partition],
+        options: Reading,
+    ) -> None:
+        self._columns = {
+            each.name: replace(each, format=each.format.overruled(options)) for each in columns
+        }
+        self._required, self._partitions, self._options = required, partitions, options
+        self._settled: set[str] = set()
+        self._lock = threading.Lock()
+
+    def read(self, chunk: Chunk) -> dict[str, pa.Array]:
+        while True:
+            settled = set(self._settled)
+            try:
+                return typed_table(chunk, list(self._columns.values()), self._required)
+            except UnexpectedValueError as error:
+                if error.column in settled:
+                    raise
+                self._settle(error.column, chunk)
+
+    def _settle(self, name: str, chunk: Chunk) -> None:
+        with self._lock:
+            if name in self._settled:
+                return
+            anchors = [each for each in self._columns if each in self._required]
+            parts = (take_census(each, [name], anchors, self._options) for each in self._partitions)
+            context = Context(self._options, None, chunk.separator, is_declared=True)
+            self._columns[name] = reformat(
+                self._columns[name], merge_censuses(parts)[name], context
+            )
+            self._settled.add(name)

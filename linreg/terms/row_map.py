@@ -1,0 +1,61 @@
+"""The design matrix times a fixed matrix, without building the one-hot columns."""
+
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct
+
+from linreg.base.arrays import Codes, Floats
+from linreg.base.kernels import kernel
+from linreg.terms.design import Design
+from linreg.terms.rows import Rows
+
+
+class RowMap(Struct, dict=True):
+    """Maps a row to dense coordinates and one sparse one: its group's.
+
+    The groups are the levels of the design's largest category, or else all rows are one group.
+    """
+
+    weights: Floats  # coefficients × dense coordinates; numbers enter less their fills
+    group_scales: Floats
+
+    @cached_property
+    def _tables(self) -> list[Floats]:
+        return []
+
+    def dense(self, design: Design, rows: Rows) -> Floats:
+        mapped = design.matrix(rows, design.fills) @ self.weights[: design.bias + 1]
+        if design.levels:
+            if not self._tables:
+                self._tables.append(design.level_table(self.weights))
+            _add_level_rows(mapped, self._tables[0], design.slots(rows))
+        return mapped
+
+    def leverage(self, design: Design, rows: Rows, dense: Floats | None = None) -> Floats:
+        """Each row's squared length."""
+        dense = self.dense(design, rows) if dense is None else dense
+        group = groups(design, rows)
+        sparse = np.where(group < 0, 0, self.group_scales[group])
+        return np.asarray(np.einsum("ij,ij->i", dense, dense) + sparse**2)
+
+
+def groups(design: Design, rows: Rows) -> Codes:
+    if design.largest is None:
+        return np.zeros(len(rows), np.int32)
+    return np.ascontiguousarray(rows.codes[design.largest])
+
+
+def blocks(rows: Rows, width: int) -> list[Rows]:
+    """The rows in pieces whose dense coordinates fit in the cache."""
+    step = max(1024, 200_000 // max(width, 1))
+    return [rows[at : at + step] for at in range(0, len(rows), step)]
+
+
+@kernel
+def _add_level_rows(mapped: Floats, table: Floats, slots: Codes) -> None:
+    for row in range(len(mapped)):
+        for category in range(len(slots)):
+            slot = np.uint64(slots[category, row])
+            for column in range(mapped.shape[1]):
+                mapped[row, column] += table[slot, column]

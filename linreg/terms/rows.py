@@ -1,0 +1,111 @@
+"""A batch of rows as a model sees them: numbers, and integer codes in place of one-hot columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from linreg.base import limits
+from linreg.base.arrays import Codes, Floats, Indices, pooled
+from linreg.base.errors import InputError, quoted
+from linreg.schema.chunk import Chunk
+from linreg.terms.nodes import Term, level_values, number_values
+
+
+@dataclass(frozen=True)
+class Rows:
+    values: Floats | list[Floats]  # rows × terms, or the columns where they lie; NaN where missing
+    codes: Codes  # categories × rows
+    levels: Sequence[pa.Array]  # what each category's codes stand for
+    target: Floats
+    weights: Floats | None = None
+
+    @classmethod
+    def of_matrix(cls, numbers: Floats, target: Floats, weights: Floats | None = None) -> "Rows":
+        if not numbers.flags.aligned or any(step < 0 or step % 8 for step in numbers.strides):
+            numbers = numbers.copy()  # the summary's loops step forwards, by whole cells
+        return cls(numbers, np.empty((0, len(numbers)), np.int32), (), target, weights)
+
+    @cached_property
+    def numbers(self) -> Floats:
+        """The values as one matrix."""
+        if not isinstance(self.values, list):
+            return self.values
+        # The padding keeps columns a power of two apart from evicting each other from the cache.
+        matrix = pooled(len(self.values), len(self) + 40)[:, : len(self)]
+        for column, values in zip(matrix, self.values, strict=True):
+            column[:] = values
+        return matrix.T
+
+    @property
+    def columns(self) -> list[Floats]:
+        return self.values if isinstance(self.values, list) else list(self.values.T)
+
+    @property
+    def by_row(self) -> bool:
+        """Whether each row's numbers lie together in memory, rather than each column's."""
+        return not isinstance(self.values, list) and self.values.strides[0] > self.values.strides[1]
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def __getitem__(self, rows: Indices | slice) -> "Rows":
+        weights = None if self.weights is None else self.weights[rows]
+        if isinstance(rows, slice):
+            return Rows(
+                self.numbers[rows], self.codes[:, rows], self.levels, self.target[rows], weights
+            )
+        # Taking along the contiguous axis is several times faster than indexing.
+        if self.by_row:
+            contiguous = self.numbers.flags.c_contiguous
+            numbers = self.numbers.take(rows, axis=0) if contiguous else self.numbers[rows]
+        else:
+            numbers = pooled(len(columns := self.columns), len(rows)).T
+            for source, column in zip(columns, numbers.T, strict=True):
+                source.take(rows, out=column, mode="clip")
+        return Rows(numbers, self.codes.take(rows, axis=1), self.levels, self.target[rows], weights)
+
+    def weight_column(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def reweighted(self, factors: Floats) -> "Rows":
+        return replace(self, weights=self.weight_column() * factors)
+
+
+def build_rows(
+    numbers: Sequence[Term], categories: Sequence[Term], table: Mapping[str, pa.Array], chunk: Chunk
+) -> Rows:
+    """Evaluates the terms on typed columns. The target is left missing."""
+    count = len(chunk.table)
+    with np.errstate(over="ignore", invalid="ignore"):
+        columns = [
+            np.require(number_values(term, table, chunk), np.float64, ["C", "A"])
+            for term in numbers
+        ]
+    codes = np.empty((len(categories), count), np.int32)
+    crossed = [level_values(term, table) for term in categories]
+    for index, column in enumerate(crossed):
+        codes[index] = column.indices.to_numpy()
+    return Rows(
+        columns, codes, [each.dictionary for each in crossed], np.broadcast_to(np.nan, count)
+    )
+
+
+def refuse_huge_numbers(rows: Rows, terms: Sequence[Term], chunk: Chunk) -> None:
+    for term, values in zip(terms, rows.columns, strict=True):
+        refuse_huge(values, term.name, chunk)
+
+
+def refuse_huge(values: Floats, name: str, chunk: Chunk) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        if values @ values < limits.LARGEST_VALUE:  # the quickest proof that all is well
+            return
+    if (bad := np.flatnonzero(np.abs(values) > limits.LARGEST_VALUE)).size:
+        value = values[bad[0]]
+        cause = "no model can fit an infinity" if np.isinf(value) else "the limit is 1e140"
+        raise InputError(
+            f"{chunk.where(int(bad[0]))}: column {quoted(name)} holds {value:g}, and {cause}; "
+            "mend the cell, or empty it"
+        )

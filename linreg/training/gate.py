@@ -1,0 +1,197 @@
+"""Decides whether a new model takes the champion's place, and says why."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from linreg.base.errors import InputError, listed, number, quoted
+from linreg.base.settings import Holdout, Tuning
+from linreg.base.storage import digest
+from linreg.fitting import Fit
+from linreg.inference.coefficients import standardising_factors
+from linreg.model.fitted import Model
+from linreg.schema.chunk import loose, not_among
+from linreg.solvers.degeneracy import leaking_terms
+from linreg.summaries.ingest import Ingested
+from linreg.terms.design import Design
+from linreg.training.holdout import Evaluation
+from linreg.training.paired_errors import Comparison, compare
+
+Outcome = Literal["promoted", "kept", "blocked", "unchanged"]
+
+# A refresh that is surely worse, but by less than this, is still better for being current.
+MEANINGFUL = 0.01
+
+
+class Champion(NamedTuple):
+    version: int
+    model: Model
+    specification: str
+    usual_rmse: float
+    is_held: bool  # someone rolled back to it
+    train_rows: int = 0
+
+
+class Change(NamedTuple):
+    term: str
+    before: float | None
+    after: float | None
+
+
+@dataclass(frozen=True)
+class Decision:
+    outcome: Outcome
+    reason: str
+    comparison: Comparison | None = None
+    changes: list[Change] = field(default_factory=list)
+    has_shrunk: bool = False  # most of the champion's rows are gone, perhaps by mistake
+
+
+class Identity(NamedTuple):
+    specification: str  # the same for two runs that ask for the same kind of model
+    signature: str  # the same for two runs that must give the same model
+
+
+def identity(fit: Fit, ingested: Ingested, holdout: Holdout, tuning: Tuning) -> Identity:
+    assert ingested.test is not None
+    schema, objective = fit.prepared.schema, fit.prepared.objective
+    terms = {
+        tuple(
+            tuple(loose(factor.name) for factor in part) for part in (term.numbers, term.categories)
+        )
+        for term in (*schema.numbers, *schema.categories)
+    }
+    roles = (loose(schema.target), loose(schema.weight or ""), schema.intercept)
+    aim = (objective.l1, objective.l2, objective.noise, holdout.window)
+    specification = digest(sorted(terms), roles, aim)[:16]
+    how = (fit.solver, None if fit.solver == "analytic" else tuning, objective, len(fit.weights))
+    sides = (ingested.train.checksum, ingested.test.checksum)
+    # The checksums pass over volatile columns, which matter if they are features.
+    unseen = fit.prepared.problem.design.required & set(schema.volatile)
+    files = sorted(ingested.digests.values()) if unseen else []
+    return Identity(specification, digest(specification, sides, how, files)[:16])
+
+
+def decide(
+    evaluation: Evaluation, spec: str, champion: Champion | None, twin: int | None
+) -> Decision:
+    """`twin` is an existing version with the same signature."""
+    same = f"The data and settings are those of version {twin}"
+    if twin is not None and (champion is None or champion.version == twin):
+        return Decision("unchanged", f"{same}.")
+    if champion is None:
+        return _against_baseline(evaluation, "It is the first model")
+    decision = _against_champion(evaluation, spec, champion)
+    if twin is None:
+        return decision
+    # Mended data bring back an earlier model, which should not wait behind a worse one.
+    comparison = decision.comparison
+    if (
+        twin < champion.version
+        and decision.outcome == "promoted"
+        and comparison
+        and comparison.high < 0
+    ):
+        reason = f"{same}, which beats version {champion.version}: {comparison}."
+        return replace(decision, reason=reason)
+    return Decision("unchanged", f"{same}; the champion is version {champion.version}.")
+
+
+def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> Decision:
+    name, design = f"version {champion.version}", champion.model.design
+    if loose(design.target) != loose(evaluation.test.design.target):
+        return Decision(
+            "kept", f"The champion, {name}, predicts {quoted(design.target)}; use another `name`."
+        )
+    try:
+        comparison, unable = compare(evaluation, champion.model), ""
+    except InputError as error:
+        comparison, unable = None, f"The champion, {name}, cannot score the new data ({error})"
+    rows, routine = evaluation.train.moments.rows, spec == champion.specification
+    shrunk = routine and rows < champion.train_rows / 2
+    promoted, advice = False, " `linreg promote` would adopt it anyway."
+    if champion.is_held:
+        reason = f"The champion was rolled back to {name}, and stays until `linreg promote` is run"
+        advice = ""
+    elif leaks := _unasked_leaks(evaluation, design):
+        reason = f"The new column {listed(leaks)} all but equals the target, and may be leakage"
+    elif unable or (comparison is None and routine and not shrunk):
+        return _against_baseline(
+            evaluation, unable or "Too few held-out rows are known to be new to the champion"
+        )
+    elif comparison and routine and not shrunk:
+        is_useless = _against_baseline(evaluation, "").outcome == "kept"
+        promoted = not (comparison.change > MEANINGFUL and (comparison.low > 0 or is_useless))
+        reason = f"A routine refresh that is {'not ' * promoted}meaningfully worse than {name}"
+        reason += ", and no better than predicting the mean" * (is_useless and not promoted)
+        advice = ""
+    else:
+        promoted = bool(comparison and comparison.high < 0)
+        reason = (
+            f"The training rows fell from {champion.train_rows:,} to {rows:,}"
+            if shrunk
+            else f"The specification changed ({_difference(evaluation.test.design, design)})"
+        )
+        if comparison:
+            reason += f", and the model {'beats' if promoted else 'shows no real win over'} {name}"
+        else:
+            reason += (
+                ", and too few held-out rows are known to be new to the champion to show a win"
+            )
+    reason += (f": {comparison}." if comparison else ".") + advice * (not promoted)
+    if (
+        (rmse := evaluation.score.test.rmse)
+        > 2 * champion.usual_rmse
+        > 1e-6 * evaluation.baseline.test.rmse
+    ):
+        reason += (
+            f" Its held-out RMSE is {rmse / champion.usual_rmse:.1f} times what the champion's "
+            "was, so look at the newest rows."
+        )
+    changes = _changes(evaluation.selected, champion.model)
+    return Decision(
+        "promoted" if promoted else "kept", reason, comparison, changes, shrunk and not promoted
+    )
+
+
+def _unasked_leaks(evaluation: Evaluation, before: Design) -> list[str]:
+    """Suspect columns that became features only by turning up in the table."""
+    prepared, known = evaluation.selected.prepared, _terms(before)
+    leaks = [] if prepared.schema.closed_by is None else leaking_terms(prepared.problem)
+    return [name for name in not_among(leaks, known) if not_among(name.split("=")[:1], known)]
+
+
+def _terms(design: Design) -> list[str]:
+    return [term.name for term in (*design.numbers, *design.categories)]
+
+
+def _difference(ours: Design, theirs: Design) -> str:
+    parts = [
+        f"{verb} {listed(names, 3)}"
+        for verb, one, other in (("adds", ours, theirs), ("drops", theirs, ours))
+        if (names := not_among(_terms(one), _terms(other)))
+    ]
+    return "; ".join(parts) or "its weights, intercept, penalty, noise or window"
+
+
+def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
+    # The outliers that a robust fit ignores would swamp squared errors.
+    measure = "mae" if evaluation.selected.is_robust else "rmse"
+    ours, mean = (getattr(score.test, measure) for score in (evaluation.score, evaluation.baseline))
+    wins = ours < mean * (1 - 1e-9)
+    return Decision(
+        "promoted" if wins else "kept",
+        f"{situation}, and it {'beats' if wins else 'does not beat'} predicting the mean: "
+        f"held-out {measure.upper()} {number(ours)} against {number(mean)}.",
+    )
+
+
+def _changes(fit: Fit, champion: Model) -> list[Change]:
+    """The coefficients that moved most, by their effect on predictions."""
+    before, after = champion.coefficients, fit.model.coefficients
+    reach = fit.model.by_name(np.nan_to_num(standardising_factors(fit)))
+    moved = {term: abs(value - before.get(term, 0)) * reach[term] for term, value in after.items()}
+    largest = sorted(moved, key=moved.__getitem__, reverse=True)[:8]
+    dropped = [term for term in before if term not in after][:4]
+    return [Change(term, before.get(term), after.get(term)) for term in largest + dropped]
