@@ -27,9 +27,9 @@ class Products(NamedTuple):
 
 
 class _Source(NamedTuple):
-    cells: Floats  # the numbers; see `_laid_out`
-    offsets: Indices
-    step: int
+    cells: Floats  # the numbers; see `_flat`
+    down: int
+    across: int
     target: Floats
     chosen: Indices  # ascending
     roots: Floats  # of the chosen rows' weights, or empty
@@ -55,7 +55,7 @@ def cross_products(
     target = np.ascontiguousarray(rows.target).view()
     target.flags.writeable = False  # as Arrow's are, so that the loops compile once
     source = _Source(
-        *_laid_out(rows),
+        *_flat(rows.numbers),
         target,
         chosen,
         roots,
@@ -80,22 +80,14 @@ def cross_products(
     return found
 
 
-def _laid_out(rows: Rows) -> tuple[Floats, Indices, int]:
-    """A view in which a row's number stands at its column's offset + step · row.
+def _flat(matrix: Floats) -> tuple[Floats, int, int]:
+    """The matrix's memory from its first cell to its last, and the steps down and across in it.
 
-    One compiled loop then reads any matrix, or Arrow's separate columns, without a copy. What lies
-    between the columns must not be touched, and `rows` keeps them alive.
+    One compiled loop then reads a matrix of any order.
     """
-    if isinstance(rows.values, list):
-        first, step = (*rows.values, rows.target)[0], 8
-        offsets = np.array([each.ctypes.data - first.ctypes.data for each in rows.values], np.intp)
-        first = rows.values[offsets.argmin()] if rows.values else first
-    else:
-        first, step = rows.values, rows.values.strides[0]
-        offsets = np.arange(first.shape[1]) * first.strides[1]
-    offsets = (offsets - offsets.min(initial=0)) // 8
-    length = offsets.max(initial=0) + step // 8 * (len(rows) - 1) + 1
-    return as_strided(first, (length,), (8,), writeable=False), offsets, step // 8
+    down, across = (stride // 8 for stride in matrix.strides)
+    last = (matrix.shape[0] - 1) * down + (matrix.shape[1] - 1) * across if matrix.size else -1
+    return as_strided(matrix, (last + 1,), (8,), writeable=False), down, across
 
 
 def _block(columns: int, rows: int) -> Floats:
@@ -108,12 +100,12 @@ def _block(columns: int, rows: int) -> Floats:
 @kernel_helper
 def _fill(block: Floats, start: int, count: int, source: _Source, found: Products) -> bool:
     """Also widens the bounds and adds to the level sums. False at an unforeseen gap."""
-    width, size, chosen = len(source.offsets), len(found.gram), source.chosen[start:][:count]
-    if width and source.step > np.ptp(source.offsets):
-        _gather_rows(block, source.cells, source.offsets, source.step, chosen)
+    width, size, chosen = len(source.shift) - 1, len(found.gram), source.chosen[start:][:count]
+    if width and source.down > source.across * (width - 1):
+        _gather_rows(block[:width], source.cells, source.down, source.across, chosen)
     else:
         for column in range(width):
-            _gather(block[column], source.cells[source.offsets[column] :], source.step, chosen)
+            _gather(block[column], source.cells[column * source.across :], source.down, chosen)
     _gather(block[size - 1], source.target, 1, chosen)
     block[width : size - 2, :count], block[size - 2, :count] = 0.0, 1.0
     for column in range(width + 1):
@@ -170,12 +162,10 @@ def _gather(run: Floats, cells: Floats, step: int, chosen: Indices) -> None:
 
 
 @kernel_helper
-def _gather_rows(
-    block: Floats, cells: Floats, offsets: Indices, step: int, chosen: Indices
-) -> None:
+def _gather_rows(block: Floats, cells: Floats, down: int, across: int, chosen: Indices) -> None:
     for at in range(len(chosen)):
-        for column in range(len(offsets)):
-            block[column, at] = cells[np.uint64(step * chosen[at] + offsets[column])]
+        for column in range(len(block)):
+            block[column, at] = cells[np.uint64(down * chosen[at] + across * column)]
 
 
 @kernel_helper
