@@ -3,8 +3,8 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -26,47 +26,7 @@ _SCREENED_BYTES = 2**17
 
 
 def read(open_stream: Callable[[], Any], label: str, request: Request) -> Iterator[PendingChunk]:
-    """The file's rows, less its totals. Only a file that may have some is searched for them."""
-    policy = request.options.totals
-
-    def whole_chunks(most: int | None = None) -> Iterator[PendingChunk]:
-        everything = replace(request, wanted=None, head_only=False)
-        return (parse for _, parse in islice(_blocks(open_stream, label, everything), most))
-
-    @cache
-    def search(most: int | None = None) -> list[totals.Place]:
-        return totals.find_totals(parse() for parse in whole_chunks(most))
-
-    def refusing_totals(text: bytes, parse: PendingChunk) -> Chunk:
-        chunk = parse()
-        found = search() if totals.looks_odd(text, chunk) else []
-        if not found and chunk.first and totals.has_label(text):
-            found = search() if chunk.last else search(1)
-        for number, row in found[:1]:
-            where = next(islice(whole_chunks(), number, None))().where(row)
-            raise InputError(
-                f"{where} looks like a totals row, not an observation; "
-                "leave such rows out with `totals=drop`, or use them with `totals=keep`"
-            )
-        return chunk
-
-    dropped = search() if policy == "drop" else []
-    for number, (text, parse) in enumerate(_blocks(open_stream, label, request)):
-        if rows := [row for at, row in dropped if at == number]:
-            yield partial(_without, rows, parse)
-        else:
-            yield parse if policy else partial(refusing_totals, text, parse)
-
-
-def _without(rows: list[int], parse: PendingChunk) -> Chunk:
-    chunk = parse()
-    kept = np.setdiff1d(np.arange(len(chunk.table)), rows)
-    return replace(
-        chunk,
-        table=chunk.table.take(kept),
-        locate=lambda row: chunk.locate(int(kept[row])),
-        left_out={**chunk.left_out, "as totals": len(rows)},
-    )
+    return totals.without_totals(partial(_blocks, open_stream, label), request)
 
 
 def _blocks(

@@ -1,6 +1,9 @@
 """Finds the totals rows that spreadsheets put among a table's observations."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from linreg.base.arrays import Floats, Mask
+from linreg.base.errors import InputError
 from linreg.schema import numbers
-from linreg.schema.chunk import Chunk
+from linreg.schema.chunk import Chunk, PendingChunk, Request
 from linreg.schema.columns import is_text, to_floats
 
 _WORDS = r"(?i)tota|sum|gesamt|合计|总计|合計|average|avg|mean"
@@ -22,6 +26,51 @@ _FOOTER_ROWS, _NEIGHBOURS, _TAIL_BYTES = 12, 2000, 2**16
 _CLEARANCE = 1.2  # a sum stands this far clear of its terms
 
 Place = tuple[int, int]  # a chunk's number, and a row in it
+Blocks = Callable[[Request], Iterator[tuple[bytes, PendingChunk]]]
+
+
+def without_totals(blocks: Blocks, request: Request) -> Iterator[PendingChunk]:
+    """The file's rows, less its totals. Only a file that may have some is searched for them."""
+    policy = request.options.totals
+
+    def whole_chunks(most: int | None = None) -> Iterator[PendingChunk]:
+        everything = replace(request, wanted=None, head_only=False)
+        return (parse for _, parse in islice(blocks(everything), most))
+
+    @cache
+    def search(most: int | None = None) -> list[Place]:
+        return find_totals(parse() for parse in whole_chunks(most))
+
+    def refusing_totals(text: bytes, parse: PendingChunk) -> Chunk:
+        chunk = parse()
+        found = search() if looks_odd(text, chunk) else []
+        if not found and chunk.first and has_label(text):
+            found = search() if chunk.last else search(1)
+        for number, row in found[:1]:
+            where = next(islice(whole_chunks(), number, None))().where(row)
+            raise InputError(
+                f"{where} looks like a totals row, not an observation; "
+                "leave such rows out with `totals=drop`, or use them with `totals=keep`"
+            )
+        return chunk
+
+    dropped = search() if policy == "drop" else []
+    for number, (text, parse) in enumerate(blocks(request)):
+        if rows := [row for at, row in dropped if at == number]:
+            yield partial(_without, rows, parse)
+        else:
+            yield parse if policy else partial(refusing_totals, text, parse)
+
+
+def _without(rows: list[int], parse: PendingChunk) -> Chunk:
+    chunk = parse()
+    kept = np.setdiff1d(np.arange(len(chunk.table)), rows)
+    return replace(
+        chunk,
+        table=chunk.table.take(kept),
+        locate=lambda row: chunk.locate(int(kept[row])),
+        left_out={**chunk.left_out, "as totals": len(rows)},
+    )
 
 
 def has_label(text: bytes) -> bool:
