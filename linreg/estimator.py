@@ -21,7 +21,6 @@ from linreg.base.errors import InputError, quoted
 from linreg.base.options import parse
 from linreg.base.settings import Objective, Reading, Roles, Tuning
 from linreg.fitting import SOLVERS, Fit, Prepared, prepare, prepare_moments, run_only_solver
-from linreg.inference.coefficients import coefficient_table
 from linreg.model.fitted import Model
 from linreg.schema.columns import Column
 from linreg.sources.memory import MemoryTable
@@ -102,7 +101,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return self._adopt(run_only_solver("analytic", prepared, Tuning()))
         schema = self.fit_.prepared.schema
         if any(
-            term.level is not None or term.covered for term in (*schema.numbers, *schema.categories)
+            term.level is not None or getattr(term.node, "covered", ()) for term in schema.terms
         ):
             raise InputError("terms that cross a category need all its levels at once; use fit")
         if self._reads_tables:
@@ -127,7 +126,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         check_is_fitted(self)
         design: Design = self.fit_.prepared.problem.design
-        return self._by_batch(partial(design.apply, coefficients=self.fit_.weights), X)
+        return self._by_batch(partial(design.apply, coefficients=self.fit_.estimates), X)
 
     def predict_interval(self, X: Any, level: float = 0.95, *, of_mean: bool = False) -> Floats:
         """Each row's lower and upper bound: for a new value or, with `of_mean`, for its mean."""
@@ -146,7 +145,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def coefficient_table(self, level: float = 0.95) -> Any:
         """A data frame of estimates, standard errors, t and p values and confidence intervals."""
         check_is_fitted(self)
-        return coefficient_table(self.fit_, level).to_pandas().set_index("term")
+        return self.fit_.table(level).to_pandas().set_index("term")
 
     @property
     def model_(self) -> Model:
@@ -210,8 +209,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         problem.forget_rows()
         self.fit_, self.status_ = fit, fit.status
         self.l1_, self.l2_ = problem.l1, problem.l2
-        self.coef_ = fit.weights[_slopes(problem.design)]
-        self.intercept_ = float(fit.weights[problem.design.bias])
+        self.coef_ = fit.estimates[_slopes(problem.design)]
+        self.intercept_ = float(fit.estimates[problem.design.bias])
         for notice in fit.notices:
             warnings.warn(notice, ConvergenceWarning, stacklevel=3)
         return self

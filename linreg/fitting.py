@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
+import pyarrow as pa
 
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError
 from linreg.base.settings import Objective, Roles, Tuning
 from linreg.base.timing import cpu_seconds
+from linreg.inference.coefficients import coefficient_table
 from linreg.inference.uncertainty import uncertainty_of
 from linreg.model.fitted import Model
-from linreg.model.migrations import FORMAT
 from linreg.solvers import degeneracy
 from linreg.solvers.analytic import Analytic
 from linreg.solvers.gradient_descent import GradientDescent
@@ -79,7 +80,7 @@ class Fit:
         return self.solution.status
 
     @property
-    def is_robust(self) -> bool:
+    def is_student_t(self) -> bool:
         return "nu" in self.solution.details
 
     @property
@@ -87,7 +88,7 @@ class Fit:
         return self.solution.trace[-1]
 
     @cached_property
-    def weights(self) -> Floats:
+    def estimates(self) -> Floats:
         quadratic, solution = self.prepared.problem.quadratic, self.solution
         if solution.status == "diverged":
             return np.full(quadratic.design.size, np.nan)
@@ -97,10 +98,12 @@ class Fit:
     @cached_property
     def model(self) -> Model:
         prepared, robust = self.prepared, self.prepared.objective.robust_errors
-        known = uncertainty_of(prepared.problem, self.solution, self.weights, robust=robust)
-        return Model(
-            FORMAT, self.solver, prepared.problem.design, self.weights, known, prepared.split
-        )
+        known = uncertainty_of(prepared.problem, self.solution, self.estimates, robust=robust)
+        return Model(self.solver, prepared.problem.design, self.estimates, known, prepared.split)
+
+    def table(self, level: float = 0.95) -> pa.Table:
+        """The coefficients with their inference."""
+        return coefficient_table(self.model, self.prepared.problem, level)
 
     @cached_property
     def rmse(self) -> float:
@@ -114,7 +117,7 @@ class Fit:
         problem = self.prepared.problem
         spread = problem.moments.target_variance()
         if not problem.design.intercept:
-            spread += float(problem.moments.means()[-1]) ** 2
+            spread += problem.moments.target_mean() ** 2
         return 1 - self.rmse**2 / spread if spread else math.nan
 
     @property

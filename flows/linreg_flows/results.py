@@ -24,9 +24,8 @@ def _plain(result: Result) -> Result:
 
 
 def fitted(fit: Fit) -> Result:
-    from linreg.inference.coefficients import coefficient_table
 
-    problem, table = fit.prepared.problem, coefficient_table(fit).to_pydict()
+    problem, table = fit.prepared.problem, fit.table().to_pydict()
 
     def by_term(*columns: str) -> dict[str, Any]:
         values = (

@@ -2,37 +2,37 @@
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import stdtr, stdtrit
 
 from linreg.base.arrays import Floats
-from linreg.fitting import Fit
+from linreg.model.fitted import Model
+from linreg.solvers.problem import Problem
 
 
-def standardising_factors(fit: Fit) -> Floats:
+def standardising_factors(problem: Problem) -> Floats:
     """Each column's standard deviation over the target's."""
-    design, moments = fit.prepared.problem.design, fit.prepared.problem.moments
+    design, moments = problem.design, problem.moments
     count = len(design.numbers)
-    gram, _ = moments.about(moments.means(), moments.gaps)
+    gram, _ = moments.about(moments.means(), moments.incomplete)
     shares = np.concatenate(
-        [moments.missing_weights()[design.gaps] / moments.weight, [0], design.shares]
+        [moments.missing_weights()[design.incomplete] / moments.weight, [0], design.shares]
     )
     variances = np.append(gram.diagonal()[:count] / moments.weight, shares * (1 - shares))
     return np.sqrt(np.maximum(variances, 0) / (moments.target_variance() or np.nan))
 
 
-def coefficient_table(fit: Fit, level: float = 0.95) -> pa.Table:
+def coefficient_table(model: Model, problem: Problem, level: float = 0.95) -> pa.Table:
     """NaN marks a figure that would not be valid."""
-    model = fit.model
+    from scipy.special import stdtr, stdtrit
+
     design, known = model.design, model.uncertainty
     reported = design.reported
-    estimates = model.weights[reported]
+    estimates = model.estimates[reported]
     errors = known.standard_errors[reported] if known else np.full(len(reported), np.nan)
     freedom = known.freedom if known else np.nan
-    problem = fit.prepared.problem
     is_perfect = problem.factor.floor < 2 * problem.resolution  # t would measure rounding
     ratios = estimates / np.where((errors > 0) & (not is_perfect), errors, np.nan)
     margins = stdtrit(freedom, (1 + level) / 2) * errors
-    factors = np.where(reported == design.bias, np.nan, standardising_factors(fit)[reported])
+    factors = np.where(reported == design.bias, np.nan, standardising_factors(problem)[reported])
     return pa.table(
         {
             "term": pa.array([design.names[at] for at in reported], pa.string()),

@@ -10,7 +10,7 @@ from linreg.model.fitted import Uncertainty
 from linreg.solvers.coordinates import Coordinates
 from linreg.solvers.problem import Problem, Solution
 from linreg.terms.design import Design
-from linreg.terms.row_map import RowMap, blocks, groups
+from linreg.terms.row_map import RowMap, absorbed_codes, blocks
 from linreg.terms.rows import Rows
 
 
@@ -55,11 +55,11 @@ def identified(problem: Problem) -> Mask:
         design.size, 1 + np.abs(quadratic.centre / quadratic.scale) @ np.abs(moves).max(axis=1)
     )
     units[quadratic.dense] = 1 / quadratic.scale
-    changes = np.abs(quadratic.directions(factor.with_groups(moves))).max(axis=1)
+    changes = np.abs(quadratic.directions(factor.with_absorbed(moves))).max(axis=1)
     return np.asarray(changes <= 1e-8 * units)
 
 
-# Sums of weighted outer products of whitened rows: dense × dense, groups × dense, and the diagonal.
+# Sums of weighted outer products of whitened rows: dense × dense, levels × dense, and the diagonal.
 Scatter = tuple[Floats, Floats, Floats]
 
 
@@ -67,36 +67,36 @@ class _Spread:
     """How each coefficient depends on the whitened coordinates."""
 
     def __init__(self, problem: Problem, space: Coordinates) -> None:
-        self.dense = problem.quadratic.directions(problem.factor.with_groups(space.basis))
+        self.dense = problem.quadratic.directions(problem.factor.with_absorbed(space.basis))
         self.scales = np.append(space.scales, 0)
-        self.plus, self.minus = _group_terms(problem.design)
+        self.plus, self.minus = _absorbed_terms(problem.design)
 
     def classical(self) -> Floats:
-        grouped = self.scales[self.plus] ** 2 + self.scales[self.minus] ** 2
-        return np.asarray(np.einsum("ij,ij->i", self.dense, self.dense) + grouped)
+        absorbed = self.scales[self.plus] ** 2 + self.scales[self.minus] ** 2
+        return np.asarray(np.einsum("ij,ij->i", self.dense, self.dense) + absorbed)
 
     def under(self, scatter: Scatter) -> Floats:
         dense, cross, diagonal = scatter
         cross = np.vstack([cross, np.zeros(cross.shape[1])]) * self.scales[:, None]
         diagonal = np.append(diagonal, 0) * self.scales**2
         mixed = self.dense @ dense + 2 * (cross[self.plus] - cross[self.minus])
-        grouped = diagonal[self.plus] + diagonal[self.minus]
-        return np.asarray(np.einsum("ij,ij->i", mixed, self.dense) + grouped)
+        absorbed = diagonal[self.plus] + diagonal[self.minus]
+        return np.asarray(np.einsum("ij,ij->i", mixed, self.dense) + absorbed)
 
 
-def _group_terms(design: Design) -> tuple[Indices, Indices]:
-    """For each coefficient, the group whose level it adds and the one it subtracts, or -1."""
+def _absorbed_terms(design: Design) -> tuple[Indices, Indices]:
+    """For each coefficient, the absorbed level that it adds and the one it subtracts, or -1."""
     plus, minus = np.full(design.size, -1), np.full(design.size, -1)
     if design.intercept:
         plus[design.bias] = 0
-    if design.largest is not None:
-        block = design.block(design.largest)
+    if design.absorbed is not None:
+        block = design.block(design.absorbed)
         plus[block], minus[block] = (
             np.arange(block.stop - block.start),
             0 if design.intercept else -1,
         )
-    elif design.carrier is not None:
-        plus[design.block(design.carrier)] = 0
+    elif design.unreferenced is not None:
+        plus[design.block(design.unreferenced)] = 0
     return plus, minus
 
 
@@ -112,19 +112,19 @@ def _sandwich(problem: Problem, row_map: RowMap, coefficients: Floats) -> tuple[
 
 def _scatters(problem: Problem, row_map: RowMap, coefficients: Floats, batch: Rows) -> list[Floats]:
     design, count = problem.design, problem.moments.rows
-    width, group_count = row_map.weights.shape[1], len(row_map.group_scales)
-    shapes = [(width, width), (group_count, width), (group_count,)]
+    width, level_count = row_map.matrix.shape[1], len(row_map.absorbed_scales)
+    shapes = [(width, width), (level_count, width), (level_count,)]
     totals = [np.zeros(shape) for shape in shapes * 2]
     for rows in blocks(batch, width):
-        dense, group = row_map.dense(design, rows), groups(design, rows)
+        dense, code = row_map.dense(design, rows), absorbed_codes(design, rows)
         weights = rows.weight_column() * (count / problem.moments.weight)
         room = 1 - weights * row_map.leverage(design, rows, dense) / count
         residuals, blind = design.apply(rows, coefficients) - rows.target, room < 1e-8
         inflated = np.where(blind, 0, weights * residuals / np.maximum(room, 1e-8)) ** 2
         for at, factors in ((0, inflated), (3, weights * blind)):
             if factors.any():
-                scaled, scales = dense * factors[:, None], row_map.group_scales[group]
+                scaled, scales = dense * factors[:, None], row_map.absorbed_scales[code]
                 totals[at] += scaled.T @ dense
-                np.add.at(totals[at + 1], group, scaled * scales[:, None])
-                totals[at + 2] += np.bincount(group, factors * scales**2, group_count)
+                np.add.at(totals[at + 1], code, scaled * scales[:, None])
+                totals[at + 2] += np.bincount(code, factors * scales**2, level_count)
     return totals

@@ -9,11 +9,19 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from linreg.base.arrays import Floats, Mask
 from linreg.base.errors import InputError
 from linreg.base.storage import damage, from_json, to_json, write_atomically
-from linreg.model.migrations import FORMAT, MIGRATIONS, Stored
+from linreg.model.migrations import FORMAT, MIGRATIONS, Json
+from linreg.model.stored import (
+    StoredColumn,
+    StoredDesign,
+    StoredModel,
+    StoredSplit,
+    StoredUncertainty,
+)
 from linreg.summaries.split import Split
 from linreg.terms.design import Design
 from linreg.terms.row_map import RowMap, blocks
@@ -36,20 +44,19 @@ class _Version(Struct):
 
 
 class Model(Struct):
-    format: int
     solver: str
     design: Design
-    weights: Floats  # in the design's order, and in the data's units
+    estimates: Floats  # in the design's order, and in the data's units
     uncertainty: Uncertainty | None = None
     split: Split | None = None  # tells which rows it trained on
 
     @property
     def coefficients(self) -> dict[str, float]:
-        return self.by_name(self.weights)
+        return self.by_name(self.estimates)
 
     @property
     def standard_errors(self) -> dict[str, float]:
-        unknown = np.full(len(self.weights), np.nan)
+        unknown = np.full(len(self.estimates), np.nan)
         return self.by_name(self.uncertainty.standard_errors if self.uncertainty else unknown)
 
     def by_name(self, values: Floats) -> dict[str, float]:
@@ -58,7 +65,7 @@ class Model(Struct):
 
     def predict(self, data: Any) -> Floats:
         """Predictions for a data frame or Arrow table. Columns are matched by name."""
-        apply = partial(self.design.apply, coefficients=self.weights)
+        apply = partial(self.design.apply, coefficients=self.estimates)
         return np.concatenate(self.design.map(apply, data))
 
     def score(self, data: Any, interval: float | None = None) -> pa.Table:
@@ -67,7 +74,7 @@ class Model(Struct):
         return pa.concat_tables(self.design.map(score, data))
 
     def score_rows(self, rows: Rows, interval: float | None) -> pa.Table:
-        predictions = self.design.apply(rows, self.weights)
+        predictions = self.design.apply(rows, self.estimates)
         columns = {"prediction": predictions, "flags": _flags(self.design, rows)}
         if interval is not None:
             margins = self.quantile(interval) * self.spread(rows)
@@ -94,19 +101,28 @@ class Model(Struct):
     def spread(self, rows: Rows, *, of_mean: bool = False) -> Floats:
         """The standard error of each row's prediction: of a new value, or of its mean."""
         known, design = self._known(), self.design
-        pieces = blocks(rows, known.whitening.weights.shape[1])
+        pieces = blocks(rows, known.whitening.matrix.shape[1])
         leverage = np.concatenate(
             [[], *(known.whitening.leverage(design, each) for each in pieces)]
         )
         variance = known.variance * leverage / known.rows
         for category, codes in enumerate(rows.codes):
             # An unseen level could lie as far from the average as the known ones do.
-            effects, shares = self.weights[design.block(category)], design.shares_of(category)
+            effects, shares = self.estimates[design.block(category)], design.shares_of(category)
             variance += (codes < 0) * (shares @ (effects - shares @ effects) ** 2)
         return np.asarray(np.sqrt(variance if of_mean else variance + known.noise_scale**2))
 
     def to_json(self) -> bytes:
-        return to_json(self)
+        known, split = self.uncertainty, self.split
+        stored = StoredModel(
+            FORMAT, self.solver, StoredDesign.of(self.design), self.estimates, None, None
+        )
+        if known:
+            stored.uncertainty = StoredUncertainty(*astuple(known.whitening), *astuple(known)[1:])
+        if split:
+            columns = list(map(StoredColumn.of, split.columns))
+            stored.split = StoredSplit(columns, split.by_time, split.cutoff, split.start)
+        return to_json(stored)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_atomically(Path(path), self.to_json())
@@ -123,15 +139,30 @@ class Model(Struct):
         try:
             version = from_json(data, _Version).format
             if version in MIGRATIONS:
-                stored = from_json(data, Stored)
+                older = from_json(data, Json)
                 for step in range(version, FORMAT):
-                    MIGRATIONS[step](stored)
-                data = to_json(stored | {"format": FORMAT})
-            model = from_json(data, cls) if 0 < version <= FORMAT else None
+                    MIGRATIONS[step](older)
+                data = to_json(older)
+            if 0 < version <= FORMAT:
+                return cls._restored(from_json(data, StoredModel))
         except (msgspec.DecodeError, ValueError, LookupError, TypeError) as error:
             raise InputError(f"{origin} is not a whole linreg model: {damage(error)}") from None
-        if model is None:
-            raise InputError(f"{origin} has model format {version}; upgrade linreg to read it")
+        raise InputError(
+            f"{origin} has model format {version}, and this release reads up to {FORMAT}; "
+            "upgrade linreg to read it"
+        )
+
+    @classmethod
+    def _restored(cls, stored: StoredModel) -> "Model":
+        model = cls(stored.solver, stored.design.restored(), stored.coefficients)
+        if len(model.estimates) != model.design.size:
+            raise ValueError("its coefficients do not match its terms")
+        if stored.uncertainty:
+            matrix, scales, *figures = astuple(stored.uncertainty)
+            model.uncertainty = Uncertainty(RowMap(matrix, scales), *figures)
+        if split := stored.split:
+            columns = tuple(column.restored() for column in split.columns)
+            model.split = Split(columns, split.by_time, split.cutoff, split.start)
         return model
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base.errors import as_in_data, number
-from linreg.inference.coefficients import coefficient_table, strongest
+from linreg.inference.coefficients import strongest
 from linreg.report import charts, formatting, run_charts, story
 from linreg.report.charts import Chart
 from linreg.schema import dates
@@ -57,7 +57,7 @@ def run_page(run: Run) -> str:
     evaluation, train = run.evaluation, run.ingested.train
     fit = evaluation.selected
     found = diagnose(evaluation, train.each_fold())
-    coefficients = coefficient_table(fit)
+    coefficients = fit.table()
     ranked = strongest(coefficients, _COEFFICIENTS_LISTED).to_pylist()
     reaches = [
         abs(row["standardised"]) + np.nan_to_num(row["standardised_margin"])

@@ -51,7 +51,7 @@ def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
     score, target = evaluation.score, evaluation.test.design.target
     proxy = (
         " The folds and the learning curve refit by least squares."
-        if evaluation.selected.is_robust
+        if evaluation.selected.is_student_t
         else ""
     )
     rows = [point.rows for point in found.learning]

@@ -136,7 +136,7 @@ def _unit(column: Column) -> str:
 
 
 def _term_uses(design: Design, columns: dict[str, Column]) -> Iterator[tuple[str, str]]:
-    gaps = set(design.gaps.tolist())
+    incomplete = set(design.incomplete.tolist())
     for at, term in enumerate(design.numbers):
         for name in term.columns:
             column = columns[name]
@@ -152,7 +152,7 @@ def _term_uses(design: Design, columns: dict[str, Column]) -> Iterator[tuple[str
                 use = "in slopes by level"
             elif not design.matters[0][at]:
                 use = "left out: constant"
-            elif at in gaps:
+            elif at in incomplete:
                 use += f"; missing values filled with {number(design.fills[at])} and flagged"
             yield name, use
     for term, levels in zip(design.categories, design.levels, strict=True):

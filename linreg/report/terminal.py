@@ -10,7 +10,7 @@ from rich.text import Text
 
 from linreg.base.errors import number
 from linreg.fitting import Fit
-from linreg.inference.coefficients import coefficient_table, strongest
+from linreg.inference.coefficients import strongest
 from linreg.report.formatting import p_value, printable
 
 _MOST_ROWS = 200
@@ -50,7 +50,7 @@ def columns_view(fates: Sequence[tuple[str, str]]) -> list[Text]:
 
 def fit_view(fit: Fit) -> RenderableType:
     problem, known = fit.prepared.problem, fit.model.uncertainty
-    everything = coefficient_table(fit)
+    everything = fit.table()
     shown = everything if len(everything) <= _MOST_ROWS else strongest(everything, _MOST_ROWS)
     rows = [
         (

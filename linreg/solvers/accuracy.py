@@ -9,8 +9,10 @@ from linreg.base.arrays import EPSILON, Floats
 from linreg.solvers.coordinates import Coordinates
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
+from linreg.solvers.ridge import Ridge
+from linreg.summaries.layout import FEATURES, TARGET
 from linreg.summaries.stream import RowStream
-from linreg.terms.row_map import blocks, groups
+from linreg.terms.row_map import absorbed_codes, blocks
 from linreg.terms.rows import Rows
 
 
@@ -62,22 +64,24 @@ def _rounding_noise(quadratic: Quadratic) -> Floats:
     return np.minimum(1e-13 * np.hypot(1, quadratic.centre / quadratic.scale), 1e-7)
 
 
-def _within_groups(quadratic: Quadratic, factor: Factor, basis: Floats) -> Coordinates:
-    return Coordinates(quadratic, basis, factor.group_means[:, :-1], factor.group_weights, 0.0)
+def _within_levels(quadratic: Quadratic, factor: Factor, basis: Floats) -> Coordinates:
+    return Coordinates(
+        quadratic, basis, factor.absorbed_means[:, FEATURES], factor.absorbed_weights, 0.0
+    )
 
 
 def _truly_dependent(quadratic: Quadratic, factor: Factor, probe: Rows) -> bool:
     """Cross-products cannot tell dependent columns from nearly dependent ones; any rows can."""
     moves = factor.null_space
-    changes = _within_groups(quadratic, factor, moves).row_map.dense(quadratic.design, probe)
+    changes = _within_levels(quadratic, factor, moves).row_map.dense(quadratic.design, probe)
     allowed = _rounding_noise(quadratic) @ np.abs(moves) * np.sqrt(factor.inflation.max(initial=1))
     return bool((np.sqrt(np.mean(changes**2, axis=0)) <= allowed).all())
 
 
 def _triangle(quadratic: Quadratic, factor: Factor, l2: float, rows: RowStream) -> Floats:
-    """R of a QR factorisation of [columns, target] within groups, merged batch by batch."""
+    """R of a QR factorisation of [columns, target] within absorbed levels, batch by batch."""
     design, width = quadratic.design, quadratic.width
-    row_map = _within_groups(quadratic, factor, np.eye(width)).row_map
+    row_map = _within_levels(quadratic, factor, np.eye(width)).row_map
 
     def reduced(*parts: Floats) -> Floats:
         return np.asarray(qr(np.vstack(parts), mode="r", check_finite=False)[0][: width + 1])
@@ -88,7 +92,7 @@ def _triangle(quadratic: Quadratic, factor: Factor, l2: float, rows: RowStream) 
             target = (
                 block.target
                 - quadratic.target_centre
-                - factor.group_means[groups(design, block), -1]
+                - factor.absorbed_means[absorbed_codes(design, block), TARGET]
             )
             columns = np.column_stack([row_map.dense(design, block), target])
             triangle = reduced(triangle, columns * np.sqrt(block.weight_column())[:, None])
@@ -98,11 +102,11 @@ def _triangle(quadratic: Quadratic, factor: Factor, l2: float, rows: RowStream) 
     for part, its_weight in rows.map(of_batch):
         triangle, weight = reduced(triangle, part), weight + its_weight
     triangle /= np.sqrt(weight)
-    if not l2:
+    if not (ridge := Ridge.of(quadratic, l2)):
         return triangle
-    roots = np.sqrt(l2) * quadratic.exposure
+    roots = np.sqrt(ridge.diagonal)
     return reduced(
         triangle,
         np.eye(width, width + 1) * roots[:width, None],
-        factor.group_means * roots[width:, None],
+        factor.absorbed_means * roots[width:, None],
     )

@@ -19,7 +19,7 @@ class Analytic:
         progress.record(factor.minimum, 1)
         solution = progress.solution()
         solution.status = "converged"
-        if problem.l2 or (error := coefficient_error(quadratic, factor)) <= tolerance(quadratic):
+        if problem.ridge or (error := coefficient_error(quadratic, factor)) <= tolerance(quadratic):
             return solution
         if problem.rows is not None:
             solution.coefficients, passes = refine(quadratic, factor, problem.rows, error)

@@ -8,12 +8,13 @@ import numpy as np
 from linreg.base.arrays import Floats
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
+from linreg.summaries.layout import FEATURES
 from linreg.terms.row_map import RowMap
 
 
 @dataclass(frozen=True)
 class Coordinates:
-    """θ stands for the point with d = basis · θ_dense and a = scales · θ_groups − means · d."""
+    """θ stands for the point with d = basis · θ_dense and a = scales · θ_absorbed − means · d."""
 
     quadratic: Quadratic
     basis: Floats
@@ -23,9 +24,9 @@ class Coordinates:
 
     @classmethod
     def of(cls, kind: str, quadratic: Quadratic, factor: Factor) -> "Coordinates":
-        weights = factor.group_weights
+        weights = factor.absorbed_weights
         scales = 1 / np.sqrt(np.where(weights > 0, weights, np.inf))
-        means, origin = factor.group_means[:, :-1], quadratic.target_centre
+        means, origin = factor.absorbed_means[:, FEATURES], quadratic.target_centre
         if kind == "whiten":
             return cls(quadratic, factor.whitening, means, scales, origin)
         if kind == "standardize":
@@ -47,8 +48,10 @@ class Coordinates:
 
     def pull(self, gradient: Floats) -> Floats:
         """A gradient with respect to the point, as one with respect to θ."""
-        dense, grouped = gradient[: len(self.basis)], gradient[len(self.basis) :]
-        return np.concatenate([(dense - grouped @ self.means) @ self.basis, self.scales * grouped])
+        dense, absorbed = gradient[: len(self.basis)], gradient[len(self.basis) :]
+        return np.concatenate(
+            [(dense - absorbed @ self.means) @ self.basis, self.scales * absorbed]
+        )
 
     def curvature(self, factor: Factor) -> float:
         """A bound on the largest curvature, by power iteration."""
@@ -70,10 +73,5 @@ class Coordinates:
         weights[design.bias] += (origin[quadratic.dense] - quadratic.centre) @ weights[
             quadratic.dense
         ]
-        grouped = (
-            slice(design.bias, design.bias + 1)
-            if design.largest is None
-            else design.block(design.largest)
-        )
-        weights[grouped] -= self.means @ self.basis
+        weights[design.absorbed_block] -= self.means @ self.basis
         return RowMap(weights, self.scales)

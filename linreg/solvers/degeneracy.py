@@ -5,6 +5,7 @@ import numpy as np
 from linreg.base.arrays import Indices
 from linreg.base.errors import listed, quoted
 from linreg.solvers.problem import Problem
+from linreg.summaries.layout import FEATURES, TARGET
 from linreg.terms.design import Design
 
 _MOST_DEPENDENCIES = 5
@@ -22,7 +23,7 @@ def _constant_columns(problem: Problem) -> list[str]:
     for at in np.flatnonzero(~numbers).tolist():
         kinds["empty" if empty[at] else "constant"].append(design.numbers[at].name)
     for at, term in enumerate(design.categories):
-        if not categories[at] and at != design.carrier:
+        if not categories[at] and at != design.unreferenced:
             kinds["constant"].append(term.name)
     return [
         f"Left out as {kind} in the training rows: {listed(names, 30)}."
@@ -45,8 +46,8 @@ def _dependencies(problem: Problem) -> list[str]:
     for move in factor.null_space.T[:200]:
         involved = quadratic.dense[np.abs(move) > 1e-6 * np.abs(move).max()]
         names = _term_names(design, involved)
-        if design.largest is not None and np.ptp(factor.group_means[:, :-1] @ move) > 1e-6:
-            names.append(design.categories[design.largest].name)
+        if design.absorbed is not None and np.ptp(factor.absorbed_means[:, FEATURES] @ move) > 1e-6:
+            names.append(design.categories[design.absorbed].name)
         owners = np.searchsorted(design.offsets, involved, "right")
         terms = frozenset(np.where(owners > 0, -owners, involved).tolist())
         found.setdefault(terms, {}).update(dict.fromkeys(names))
@@ -83,14 +84,14 @@ def leaking_terms(problem: Problem) -> list[str]:
     quadratic = problem.quadratic
     if not problem.design.centred or problem.moments.rows < 10:
         return []
-    explains = quadratic.gram[-1, :-1] ** 2 > 0.999 * quadratic.target_spread
+    explains = quadratic.gram[TARGET, FEATURES] ** 2 > 0.999 * quadratic.target_spread
     return _term_names(problem.design, quadratic.dense[explains])
 
 
 def _suspicious_fit(problem: Problem) -> list[str]:
     design, quadratic, moments = problem.design, problem.quadratic, problem.moments
     target = quoted(design.target)
-    if moments.low[-1] == moments.high[-1]:
+    if moments.low[TARGET] == moments.high[TARGET]:
         return [f"The target {target} is constant, so there is nothing to explain and no R²."]
     messages = []
     if leaking := leaking_terms(problem):

@@ -1,6 +1,6 @@
-"""A triangular factor of the quadratic form, with the groups eliminated exactly.
+"""A triangular factor of the quadratic form, with the absorbed levels eliminated exactly.
 
-With d a point's dense part and a its group levels, twice the smooth objective is
+With d a point's dense part and a its absorbed levels, twice the smooth objective is
 
     ‖R d − z‖² + Σ weight · (a + M d − m)² + floor.
 """
@@ -13,6 +13,8 @@ from scipy.linalg import lapack, qr
 
 from linreg.base.arrays import Floats, Indices
 from linreg.solvers.quadratic import Quadratic
+from linreg.solvers.ridge import Ridge
+from linreg.summaries.layout import FEATURES, TARGET
 
 # Cross-products cannot tell a smaller squared pivot from rounding.
 _PIVOT_TOLERANCE = 1e-11
@@ -24,23 +26,22 @@ class Factor:
     pivots: Indices
     projected: Floats  # z
     floor: float
-    group_means: Floats  # [M, m]
-    group_weights: Floats
+    absorbed_means: Floats  # [M, m]
+    absorbed_weights: Floats
 
     @classmethod
     def cholesky(cls, quadratic: Quadratic, l2: float = 0.0) -> "Factor":
-        width, ridge = quadratic.width, l2 * quadratic.exposure**2
-        weights = quadratic.shares + ridge[width:]
+        width, ridge = quadratic.width, Ridge.of(quadratic, l2)
+        weights = quadratic.shares + ridge.diagonal[width:]
         means = quadratic.cross / np.maximum(weights, 1e-300)[:, None]
-        schur = quadratic.gram - quadratic.cross.T @ means
-        schur.ravel()[: -1 : width + 2] += ridge[:width]
+        schur = ridge.added_to(quadratic.gram - quadratic.cross.T @ means)
         upper, pivots = np.zeros((0, width)), np.arange(width)
-        if width and schur.diagonal()[:-1].max() > _PIVOT_TOLERANCE:
-            upper, order, rank, _ = lapack.dpstrf(schur[:-1, :-1], tol=_PIVOT_TOLERANCE)
+        if width and schur.diagonal()[FEATURES].max() > _PIVOT_TOLERANCE:
+            upper, order, rank, _ = lapack.dpstrf(schur[FEATURES, FEATURES], tol=_PIVOT_TOLERANCE)
             upper, pivots = np.triu(upper[:rank]), order.astype(np.intp) - 1
         rank = len(upper)
-        projected = _solve(upper[:, :rank], schur[pivots[:rank], -1], transposed=True)
-        floor = max(float(schur[-1, -1] - projected @ projected), 0.0)
+        projected = _solve(upper[:, :rank], schur[pivots[:rank], TARGET], transposed=True)
+        floor = max(float(schur[TARGET, TARGET] - projected @ projected), 0.0)
         return cls(upper, pivots, projected, floor, means, weights)
 
     def with_triangle(self, triangle: Floats, noise: Floats) -> "Factor":
@@ -51,11 +52,11 @@ class Factor:
         width = len(noise)
         rotation, upper, pivots = qr(triangle[:, :width] / noise, mode="economic", pivoting=True)
         rank = int((np.abs(upper.diagonal()) > 1).sum())
-        projected = rotation[:, :rank].T @ triangle[:, -1]
-        rest = triangle[:, -1] - rotation[:, :rank] @ projected
+        projected = rotation[:, :rank].T @ triangle[:, TARGET]
+        rest = triangle[:, TARGET] - rotation[:, :rank] @ projected
         upper = upper[:rank] * noise[pivots]
         return Factor(
-            upper, pivots, projected, float(rest @ rest), self.group_means, self.group_weights
+            upper, pivots, projected, float(rest @ rest), self.absorbed_means, self.absorbed_weights
         )
 
     @property
@@ -68,7 +69,7 @@ class Factor:
 
     @cached_property
     def rank(self) -> int:
-        return self.dense_rank + int(np.count_nonzero(self.group_weights))
+        return self.dense_rank + int(np.count_nonzero(self.absorbed_weights))
 
     @cached_property
     def _row_space(self) -> tuple[Floats, Floats]:
@@ -104,41 +105,45 @@ class Factor:
         moves[self.pivots[rank:], np.arange(self.width - rank)] = 1
         return moves
 
-    def with_groups(self, moves: Floats) -> Floats:
-        """Moves of d, with the moves of the group levels that offset them."""
-        return np.concatenate([moves, -self.group_means[:, :-1] @ moves])
+    def with_absorbed(self, moves: Floats) -> Floats:
+        """Moves of d, with the moves of the absorbed levels that offset them."""
+        return np.concatenate([moves, -self.absorbed_means[:, FEATURES] @ moves])
 
     @cached_property
     def minimum(self) -> Floats:
-        point = self.with_groups(self.back(self.projected))
-        point[self.width :] += self.group_means[:, -1]
+        point = self.with_absorbed(self.back(self.projected))
+        point[self.width :] += self.absorbed_means[:, TARGET]
         return point
 
     def _residuals(self, point: Floats) -> tuple[Floats, Floats]:
-        dense, means = point[: self.width], self.group_means
+        dense, means = point[: self.width], self.absorbed_means
         return (
             self.upper @ dense[self.pivots] - self.projected,
-            point[self.width :] + means[:, :-1] @ dense - means[:, -1],
+            point[self.width :] + means[:, FEATURES] @ dense - means[:, TARGET],
         )
 
     def decrement(self, point: Floats) -> float:
         """Half the squared length of the whitened gradient: how far the loss can still fall."""
-        dense, grouped = self._residuals(point)
-        return float(dense @ dense + self.group_weights @ grouped**2) / 2
+        dense, absorbed = self._residuals(point)
+        return float(dense @ dense + self.absorbed_weights @ absorbed**2) / 2
 
     def gradient(self, point: Floats) -> Floats:
-        dense, grouped = self._residuals(point)
-        grouped *= self.group_weights
-        gradient = grouped @ self.group_means[:, :-1]
+        dense, absorbed = self._residuals(point)
+        absorbed *= self.absorbed_weights
+        gradient = absorbed @ self.absorbed_means[:, FEATURES]
         gradient[self.pivots] += dense @ self.upper
-        return np.concatenate([gradient, grouped])
+        return np.concatenate([gradient, absorbed])
 
     def newton_step(self, gradient: Floats) -> Floats:
         """The move that a gradient calls for, by two triangular solves."""
-        rank, grouped = self.dense_rank, gradient[self.width :]
-        dense = (gradient[: self.width] - grouped @ self.group_means[:, :-1])[self.pivots[:rank]]
-        step = self.with_groups(self.back(_solve(self.upper[:, :rank], dense, transposed=True)))
-        step[self.width :] += grouped / np.where(self.group_weights > 0, self.group_weights, np.inf)
+        rank, absorbed = self.dense_rank, gradient[self.width :]
+        dense = (gradient[: self.width] - absorbed @ self.absorbed_means[:, FEATURES])[
+            self.pivots[:rank]
+        ]
+        step = self.with_absorbed(self.back(_solve(self.upper[:, :rank], dense, transposed=True)))
+        step[self.width :] += absorbed / np.where(
+            self.absorbed_weights > 0, self.absorbed_weights, np.inf
+        )
         return -step
 
 

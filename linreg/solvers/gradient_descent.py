@@ -50,7 +50,7 @@ class GradientDescent:
                 break
             moved = ahead - rates * factor.gradient(ahead)
             moved = np.sign(moved) * np.maximum(
-                np.abs(moved) - rates * problem.l1 * quadratic.exposure, 0
+                np.abs(moved) - rates * problem.l1 * quadratic.penalty_scales, 0
             )
             run = 0 if (ahead - moved) @ (moved - point) > 0 else run + 1  # uphill: drop momentum
             point, ahead = moved, moved + run / (run + 3) * (moved - point)

@@ -7,6 +7,7 @@ from linreg.base.arrays import Floats
 from linreg.base.kernels import kernel
 from linreg.base.parallel import checkpoint
 from linreg.solvers.quadratic import Quadratic
+from linreg.solvers.ridge import Ridge
 
 _SWEEPS_PER_ROUND = 20
 _MOST_ROUNDS = 500
@@ -16,7 +17,7 @@ def minimum(
     quadratic: Quadratic, l1: float, l2: float, start: Floats | None = None, accuracy: float = 1e-12
 ) -> Floats:
     point = np.zeros(quadratic.size) if start is None else start.copy()
-    thresholds, ridge = l1 * quadratic.exposure, l2 * quadratic.exposure**2
+    thresholds, ridge = l1 * quadratic.penalty_scales, Ridge.of(quadratic, l2).diagonal
     enough = accuracy * np.sqrt(quadratic.target_spread)
     products = (quadratic.gram, quadratic.cross, quadratic.shares)
     for _ in range(_MOST_ROUNDS):
@@ -36,7 +37,7 @@ def _jump(quadratic: Quadratic, thresholds: Floats, ridge: Floats, point: Floats
     for _ in range(50):
         curvature = quadratic.shares + ridge[width:]
         active = (point != 0) | (thresholds == 0)
-        dense, grouped = (
+        dense, absorbed = (
             np.flatnonzero(active[:width]),
             np.flatnonzero(active[width:] & (curvature > 0)),
         )
@@ -48,18 +49,18 @@ def _jump(quadratic: Quadratic, thresholds: Floats, ridge: Floats, point: Floats
             quadratic.cross @ extended + quadratic.shares * point[width:],
         )
         gradient += ridge * point + thresholds * np.sign(point)
-        cross = quadratic.cross[np.ix_(grouped, dense)]
-        means = cross / curvature[grouped, None]
+        cross = quadratic.cross[np.ix_(absorbed, dense)]
+        means = cross / curvature[absorbed, None]
         # The damping keeps the system solvable when active columns depend on each other.
         schur = (
             quadratic.gram[np.ix_(dense, dense)] - cross.T @ means + np.diag(ridge[dense] + 1e-12)
         )
-        _, move, failed = lapack.dposv(schur, gradient[width + grouped] @ means - gradient[dense])
+        _, move, failed = lapack.dposv(schur, gradient[width + absorbed] @ means - gradient[dense])
         if failed:
             return
         step = np.zeros(len(point))
         step[dense] = move
-        step[width + grouped] = -gradient[width + grouped] / curvature[grouped] - means @ move
+        step[width + absorbed] = -gradient[width + absorbed] / curvature[absorbed] - means @ move
         crossing = np.flatnonzero((point * (point + step) < 0) & (thresholds > 0))
         if not len(crossing):
             point += step
@@ -85,20 +86,20 @@ def _sweep(
     for _ in range(sweeps):
         largest = 0.0
         slope = -gram[width].copy()
-        for group in range(len(shares)):
-            at, pull = width + group, cross[group, width]
+        for level in range(len(shares)):
+            at, pull = width + level, cross[level, width]
             for column in range(width):
-                pull -= cross[group, column] * point[column]
-            if shares[group] > 0:
+                pull -= cross[level, column] * point[column]
+            if shares[level] > 0:
                 value = (
                     np.sign(pull)
                     * max(abs(pull) - thresholds[at], 0.0)
-                    / (shares[group] + ridge[at])
+                    / (shares[level] + ridge[at])
                 )
-                largest = max(largest, abs(value - point[at]) * np.sqrt(shares[group]))
+                largest = max(largest, abs(value - point[at]) * np.sqrt(shares[level]))
                 point[at] = value
             for column in range(width):
-                slope[column] += cross[group, column] * point[at]
+                slope[column] += cross[level, column] * point[at]
         for at in range(width):
             if point[at]:
                 for column in range(width):

@@ -12,7 +12,9 @@ from linreg.base.settings import Objective
 from linreg.solvers import lasso
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
+from linreg.solvers.ridge import Ridge
 from linreg.summaries.errors import squared_errors
+from linreg.summaries.layout import FEATURES, TARGET
 from linreg.summaries.moments import Moments, cross_validation
 from linreg.terms.design import Design
 
@@ -56,9 +58,9 @@ def choose_penalties(
 
 
 def _all_zero_strength(quadratic: Quadratic) -> float:
-    pulls = np.abs(np.append(quadratic.gram[-1, :-1], quadratic.cross[:, -1]))
-    held = quadratic.exposure > 0
-    return float((pulls[held] / quadratic.exposure[held]).max(initial=0)) or 1.0
+    pulls = np.abs(np.append(quadratic.gram[TARGET, FEATURES], quadratic.cross[:, TARGET]))
+    held = quadratic.penalty_scales > 0
+    return float((pulls[held] / quadratic.penalty_scales[held]).max(initial=0)) or 1.0
 
 
 def _search(
@@ -83,11 +85,13 @@ def _minima(quadratic: Quadratic, candidates: Sequence[tuple[float, float]]) -> 
         for l1, l2 in candidates:
             points.append(lasso.minimum(quadratic, l1, l2, start=points[-1], accuracy=1e-7))
         return np.column_stack(points[1:])
-    if quadratic.design.largest is not None:
+    if quadratic.design.absorbed is not None or Ridge.of(quadratic, 0):
         return np.column_stack([Factor.cholesky(quadratic, l2).minimum for _, l2 in candidates])
     # One eigendecomposition serves every ridge strength. The intercept is zero about the means.
-    exposure = quadratic.exposure[:-1]
-    values, vectors = np.linalg.eigh(quadratic.gram[:-1, :-1] / np.outer(exposure, exposure))
-    pulls = vectors.T @ (quadratic.gram[:-1, -1] / exposure)
+    penalty_scales = quadratic.penalty_scales[:-1]
+    values, vectors = np.linalg.eigh(
+        quadratic.gram[FEATURES, FEATURES] / np.outer(penalty_scales, penalty_scales)
+    )
+    pulls = vectors.T @ (quadratic.gram[FEATURES, TARGET] / penalty_scales)
     shrunk = pulls[:, None] / (np.maximum(values, 0)[:, None] + [l2 for _, l2 in candidates])
-    return np.vstack([vectors @ shrunk / exposure[:, None], np.zeros(len(candidates))])
+    return np.vstack([vectors @ shrunk / penalty_scales[:, None], np.zeros(len(candidates))])

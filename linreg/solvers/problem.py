@@ -13,6 +13,7 @@ from linreg.base.parallel import checkpoint
 from linreg.base.timing import cpu_seconds, uncounted
 from linreg.solvers.accuracy import factorise
 from linreg.solvers.quadratic import Quadratic
+from linreg.solvers.ridge import Ridge
 from linreg.solvers.shuffling import Shuffler, shuffler_for
 from linreg.summaries.moments import Moments
 from linreg.summaries.stream import RowStream
@@ -43,7 +44,8 @@ class Problem:
         self.design, self.moments, self.rows, self.probe = design, moments, rows, probe
         self.l1, self.l2 = l1, l2
         start = cpu_seconds()
-        self.quadratic = Quadratic.of(design, moments, penalised=self.penalised)
+        self.quadratic = Quadratic.of(design, moments, penalised=bool(l1 or l2))
+        self.ridge = Ridge.of(self.quadratic, l2)
         self.factor = factorise(self.quadratic, l2, rows, probe)
         # Every solver needs the factor, to solve or to precondition, so each is charged for it.
         self.factor_seconds = cpu_seconds() - start
@@ -61,7 +63,7 @@ class Problem:
 
     @property
     def penalised(self) -> bool:
-        return bool(self.l1 or self.l2)
+        return bool(self.l1 or self.l2 or self.ridge)
 
     @cached_property
     def resolution(self) -> float:
@@ -87,9 +89,8 @@ class Problem:
         return self.measure(point)[0]
 
     def squared_error(self, point: Floats) -> float:
-        exposed = self.quadratic.exposure * point
         smooth = self.factor.floor + 2 * self.factor.decrement(point)
-        return max(smooth - self.l2 * float(exposed @ exposed), 0.0)
+        return max(smooth - float(point @ self.ridge.gradient(point)), 0.0)
 
     def measure(self, point: Floats) -> tuple[float, float]:
         """The loss, and a bound on its relative excess over the least possible.
@@ -100,13 +101,13 @@ class Problem:
         loss = self.factor.floor / 2 + excess
         least = self.factor.floor / 2
         if self.l1:
-            loss += self.l1 * float(self.quadratic.exposure @ np.abs(point))
+            loss += self.l1 * float(self.quadratic.penalty_scales @ np.abs(point))
             excess = self._duality_gap(point, excess)
             least = max(loss - excess, least)
         return loss, excess / max(least, self.resolution)
 
     def _duality_gap(self, point: Floats, decrement: float) -> float:
-        thresholds, gradient = self.l1 * self.quadratic.exposure, self.factor.gradient(point)
+        thresholds, gradient = self.l1 * self.quadratic.penalty_scales, self.factor.gradient(point)
         held = thresholds > 0
         shrink = 1 / max(1.0, float((np.abs(gradient[held]) / thresholds[held]).max(initial=0)))
         gap = (1 - shrink) ** 2 * decrement + thresholds @ np.abs(point) + shrink * gradient @ point

@@ -1,8 +1,8 @@
 """The training loss as a quadratic form in well-scaled coordinates.
 
-A point is [dense coordinates, one level per group]. Dense columns are centred and scaled. The
-groups are the levels of the design's largest category, whose block of XᵀX is diagonal; without
-such a category there is one group, and its level is the intercept.
+A point is [dense coordinates, absorbed levels]. Dense columns are centred and scaled. The absorbed
+levels are those of the design's largest category, whose block of XᵀX is diagonal; without such a
+category there is one, the intercept.
 """
 
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from linreg.base.arrays import Floats, Indices
+from linreg.summaries.layout import BIAS, FEATURES, TARGET
 from linreg.summaries.moments import Moments
 from linreg.terms.design import Design
 
@@ -23,24 +24,25 @@ class Quadratic:
     scale: Floats
     target_centre: float
     gram: Floats  # mean products of the dense coordinates and, last, the target
-    cross: Floats  # groups × the same
-    shares: Floats  # each group's share of the weight; 0 where there is no intercept
+    cross: Floats  # absorbed levels × the same
+    shares: Floats  # each absorbed level's share of the weight; 0 where there is no intercept
     # What a penalty sees of a point: standardised slopes, and effects of levels as they are.
-    exposure: Floats
+    penalty_scales: Floats
+    ridges: Floats  # for each coordinate, its term's own strength
 
     @classmethod
     def of(cls, design: Design, moments: Moments, *, penalised: bool = False) -> "Quadratic":
         """A penalised form has every level, so that the fit does not depend on the reference."""
-        target_mean = float(moments.means()[-1])
+        target_mean = moments.target_mean()
         dense = _free_coefficients(design, penalised)
         gram, cross, shares = _products(design, moments, dense, target_mean)
         origin = np.zeros(design.size + 1)
-        origin[: len(design.fills)], origin[-1] = design.fills, target_mean
-        origin, means = origin[np.append(dense, -1)], cross.sum(axis=0)
+        origin[: len(design.fills)], origin[TARGET] = design.fills, target_mean
+        origin, means = origin[np.append(dense, TARGET)], cross.sum(axis=0)
         if design.centred:
             # The target's origin is its mean already, and the bias must stay a column of ones.
-            means[-1] = 0
-            means[:-1][dense == design.bias] = 0
+            means[TARGET] = 0
+            means[FEATURES][dense == design.bias] = 0
             centre, move = origin + means, -means
         else:
             centre, move = np.zeros(len(origin)), origin
@@ -48,21 +50,24 @@ class Quadratic:
         gram += half + half.T
         cross += np.outer(shares, move)
         scale = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
-        scale[-1] = 1
+        scale[TARGET] = 1
         gram /= np.outer(scale, scale)
         cross /= scale
-        exposure = np.where(dense < len(design.numbers), 1, (dense != design.bias) / scale[:-1])
+        penalty_scales = np.where(
+            dense < len(design.numbers), 1, (dense != design.bias) / scale[FEATURES]
+        )
         return cls(
             design,
             moments.rows,
             dense,
-            centre[:-1],
-            scale[:-1],
-            float(centre[-1]),
+            centre[FEATURES],
+            scale[FEATURES],
+            float(centre[TARGET]),
             gram,
             cross * design.centred,
             shares * design.centred,
-            np.append(exposure, np.full(len(shares), float(design.largest is not None))),
+            np.append(penalty_scales, np.full(len(shares), float(design.absorbed is not None))),
+            np.append(design.ridges[dense], design.ridges[design.absorbed_block]),
         )
 
     @property
@@ -75,7 +80,7 @@ class Quadratic:
 
     @property
     def target_spread(self) -> float:
-        return float(self.gram[-1, -1])
+        return float(self.gram[TARGET, TARGET])
 
     def coefficients(self, point: Floats) -> Floats:
         """A point, or each column of several, in the data's units and the design's order."""
@@ -89,10 +94,8 @@ class Quadratic:
         result = np.zeros((design.size, *moves.shape[1:]))
         slopes = (moves[: self.width].T / self.scale).T
         result[self.dense] = slopes
-        if design.largest is not None:
-            result[design.block(design.largest)] = moves[self.width :]
-        elif design.centred:
-            result[design.bias] = moves[self.width]
+        if design.centred:
+            result[design.absorbed_block] = moves[self.width :]
         result[design.bias] -= self.centre @ slopes
         return rebased(design, result)
 
@@ -104,43 +107,43 @@ def rebased(design: Design, coefficients: Floats) -> Floats:
         reference = effects[0].copy()
         effects -= reference
         coefficients[design.bias] += reference
-    if design.carrier is not None:
-        coefficients[design.block(design.carrier)] += coefficients[design.bias]
+    if design.unreferenced is not None:
+        coefficients[design.block(design.unreferenced)] += coefficients[design.bias]
         coefficients[design.bias] = 0
     return coefficients
 
 
 def _free_coefficients(design: Design, penalised: bool) -> Indices:
     free = [np.flatnonzero(design.varying), np.arange(len(design.numbers), design.bias)]
-    if penalised and design.largest is not None:
-        free.append(np.array([design.bias]))  # the groups shrink towards it
+    shrunk = [penalised or term.ridge > 0 for term in design.categories]
+    if design.absorbed is not None and shrunk[design.absorbed]:
+        free.append(np.array([design.bias]))  # the levels shrink towards it
     for category, names in enumerate(design.levels):
-        if category != design.largest and len(names) > 1:
+        if category != design.absorbed and len(names) > 1:
             block = design.block(category)
-            free.append(np.arange(block.start + (not penalised), block.stop))
+            free.append(np.arange(block.start + (not shrunk[category]), block.stop))
     return np.concatenate(free)
 
 
 def _products(
     design: Design, moments: Moments, dense: Indices, target_mean: float
 ) -> tuple[Floats, Floats, Floats]:
-    """Mean products about the fills: among the dense columns and target, and with the groups."""
-    gram, sums = moments.about(np.append(design.fills, target_mean), moments.gaps)
-    count, width = len(design.numbers), len(dense)
-    in_moments = np.concatenate(
-        [np.arange(count), count + np.searchsorted(moments.gaps, design.gaps), [-2]]
-    )
+    """Mean products about the fills, of dense columns and target with themselves and the levels."""
+    gram, sums = moments.about(np.append(design.fills, target_mean), moments.incomplete)
+    width, layout = len(dense), moments.layout
+    indicators = layout.indicators_of(design.incomplete)
+    in_moments = np.concatenate([np.arange(layout.width), indicators, [BIAS]])
     plain = np.append(np.flatnonzero(dense <= design.bias), width)
-    columns = np.append(in_moments[dense[plain[:-1]]], -1)
+    columns = np.append(in_moments[dense[plain[:-1]]], TARGET)
     if not design.levels:
         weight = moments.weight
-        return gram[columns][:, columns] / weight, gram[-2:-1, columns] / weight, np.ones(1)
-    # Each level of the moments gets a row: a dense column's, a group's, or a spare last one.
-    groups = 0 if design.largest is None else len(design.levels[design.largest])
-    row_of = np.full(design.size, width + 1 + groups)
+        return gram[columns][:, columns] / weight, gram[BIAS, columns][None] / weight, np.ones(1)
+    # Each level of the moments gets a dense column's row, an absorbed one's, or a spare last one.
+    absorbed = 0 if design.absorbed is None else len(design.levels[design.absorbed])
+    row_of = np.full(design.size, width + 1 + absorbed)
     row_of[dense] = np.arange(width)
-    if design.largest is not None:
-        row_of[design.block(design.largest)] = width + 1 + np.arange(groups)
+    if design.absorbed is not None:
+        row_of[design.block(design.absorbed)] = width + 1 + np.arange(absorbed)
     place = row_of[
         np.concatenate(
             [
@@ -149,7 +152,7 @@ def _products(
             ]
         )
     ]
-    table = np.zeros((width + groups + 2, width + 1))
+    table = np.zeros((width + absorbed + 2, width + 1))
     if len(place) == len(design.shares):
         table[place[:, None], plain] = sums[:, columns]
     else:  # similar levels share a row
@@ -164,9 +167,9 @@ def _products(
     products[plain] = products[:, plain].T
     products[plain[:, None], plain] = gram[columns[:, None], columns]
     products[levels, levels] = weights[levels]
-    if groups:
+    if absorbed:
         cross, shares = table[width + 1 : -1], weights[width + 1 : -1]
     else:
         cross, shares = np.zeros((1, width + 1)), np.array([moments.weight])
-        cross[0, plain], cross[0, levels] = gram[-2, columns], weights[levels]
+        cross[0, plain], cross[0, levels] = gram[BIAS, columns], weights[levels]
     return products / moments.weight, cross / moments.weight, shares / moments.weight

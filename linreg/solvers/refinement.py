@@ -34,8 +34,8 @@ def refine(
             low, weight = low + carry + its_low, weight + its_weight
         sums = (high + low) / weight
         sums[design.bias + 1 :] -= centre[design.bias + 1 :] * sums[design.bias]
-        grouped = sums[[design.bias] if design.largest is None else design.block(design.largest)]
-        step = factor.newton_step(np.append(sums[quadratic.dense] / quadratic.scale, grouped))
+        absorbed = sums[design.absorbed_block]
+        step = factor.newton_step(np.append(sums[quadratic.dense] / quadratic.scale, absorbed))
         coefficients = coefficients + quadratic.directions(step)
         passes, error = passes + 1, error * contraction
     return coefficients, passes

@@ -16,13 +16,13 @@ from linreg.base.parallel import ordered_map
 from linreg.base.settings import Tuning
 from linreg.solvers.coordinates import Coordinates
 from linreg.solvers.problem import Problem, Progress, Solution, UnsupportedError
-from linreg.terms.row_map import groups
+from linreg.terms.row_map import absorbed_codes
 from linreg.terms.rows import Rows
 
 _BLOCK_CELLS = 250_000
 _KEPT_CELLS = 8_000_000  # a table this small is mapped once, not once an epoch
 
-Block = tuple[Floats, Codes, Floats, Floats]  # dense coordinates, groups, targets, weights
+Block = tuple[Floats, Codes, Floats, Floats]  # dense coordinates, absorbed codes, targets, weights
 
 
 @dataclass(frozen=True)
@@ -100,23 +100,24 @@ class _Descent:
         design, moments = self._problem.design, self._problem.moments
         return (
             self._space.row_map.dense(design, rows),
-            groups(design, rows),
+            absorbed_codes(design, rows),
             rows.target - self._space.target_origin,
             rows.weight_column() * (moments.rows / moments.weight),
         )
 
     def _steps(self, block: Block, order: Indices) -> Iterator[int]:
         problem, space, start = self._problem, self._space, 0
+        is_penalised = bool(problem.ridge)
         while start < len(order):
             # The penalty's gradient is held fixed for a run, so a run must not move far.
             span = self._batch / (self._rate * self._curvature) if self._rate else self.clock
-            length = span / 8 if problem.l2 else max(span, 256)
+            length = span / 8 if is_penalised else max(span, 256)
             run = order[
                 start : start + self._batch * max(1, int(min(length, 2**40) // self._batch))
             ]
             pull = self._theta[:0]
-            if problem.l2:
-                pull = space.pull(problem.l2 * problem.quadratic.exposure**2 * self.point())
+            if is_penalised:
+                pull = space.pull(problem.ridge.gradient(self.point()))
             _descend(
                 *block,
                 run,
@@ -134,14 +135,14 @@ class _Descent:
 
 
 def _joined(blocks: list[Block]) -> Block:
-    dense, group, target, weights = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-    return dense, group, target, weights
+    dense, code, target, weights = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+    return dense, code, target, weights
 
 
 @vector_kernel
 def _descend(
     dense: Floats,
-    group: Codes,
+    code: Codes,
     target: Floats,
     weights: Floats,
     order: Indices,
@@ -156,14 +157,14 @@ def _descend(
     """`pull` is the penalty's gradient, or empty. A `rate` of zero follows the clock."""
     width = dense.shape[1]
     slopes, levels, residuals = theta[:width], theta[width:], np.empty(batch)
-    # The penalty reaches a group's level only when that is next used, to keep steps sparse.
+    # The penalty reaches an absorbed level only when that is next used, to keep steps sparse.
     travelled, caught_up = 0.0, np.zeros(len(levels) if len(pull) else 0)
     for start in range(0, len(order), batch):
         count = min(batch, len(order) - start)
         length, rarest = 0.0, 0.0
         for at in range(count):
             row = np.uint64(order[start + at])  # unsigned, which spares each use a check
-            own = group[row]
+            own = code[row]
             if len(pull):
                 levels[own] -= pull[width + own] * (travelled - caught_up[own])
                 caught_up[own] = travelled
@@ -180,7 +181,7 @@ def _descend(
             row, push = np.uint64(order[start + at]), step * residuals[at]
             for column in range(width):
                 slopes[column] -= push * dense[row, column]
-            levels[group[row]] -= push * scales[group[row]]
+            levels[code[row]] -= push * scales[code[row]]
         if len(pull):
             travelled += step * count
             for column in range(width):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from linreg.base.arrays import Floats
+from linreg.summaries.layout import BIAS, FEATURES, TARGET
 from linreg.summaries.moments import Moments
 from linreg.terms.design import Design
 
@@ -12,10 +13,12 @@ def squared_errors(design: Design, coefficients: Floats, moments: Moments) -> Fl
     count, shift = len(design.numbers), moments.shift
     slopes = coefficients[:count]
     indicators = np.zeros(slopes.shape)
-    indicators[design.gaps] = coefficients[count : design.bias]
-    when_missing = slopes * (design.fills - shift[:-1])[:, None] + indicators
-    constant = coefficients[design.bias] + shift[:-1] @ slopes - shift[-1]
-    dense = np.vstack([slopes, when_missing[moments.gaps], constant, np.full(len(constant), -1.0)])
+    indicators[design.incomplete] = coefficients[count : design.bias]
+    when_missing = slopes * (design.fills - shift[FEATURES])[:, None] + indicators
+    constant = coefficients[design.bias] + shift[FEATURES] @ slopes - shift[TARGET]
+    dense = np.vstack(
+        [slopes, when_missing[moments.incomplete], constant, np.full(len(constant), -1.0)]
+    )
     if not design.levels:
         return np.asarray((dense * (moments.gram @ dense)).sum(axis=0).clip(0) / moments.weight)
     table, effects = design.level_table(coefficients), []
@@ -24,7 +27,7 @@ def squared_errors(design: Design, coefficients: Floats, moments: Moments) -> Fl
         average = table[len(design.shares) + category]
         # Effects about their average keep a large reference effect from cancelling.
         effects.append(np.where(found[:, None] < 0, 0, table[start + found] - average))
-        dense[-2] += average
+        dense[BIAS] += average
     effect, pairs = np.concatenate(effects), moments.pairs
     total = (dense * (moments.gram @ dense)).sum(axis=0)
     total += (

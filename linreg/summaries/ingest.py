@@ -48,7 +48,7 @@ class Ingested:
 
     @cached_property
     def everything(self) -> Moments:
-        return Moments.merge([fold for side in self.sides for fold in side.folds.values()])
+        return Moments.merge([cell for side in self.sides for cell in side.cells.values()])
 
     def sample(self) -> Sample:
         """Of the rows of both sides."""
@@ -128,7 +128,7 @@ def with_schema(
             if changes(error.column, error.value):
                 continue
             raise
-        parts = [fold for piece in result[0].slices for fold in piece.folds.values()]
+        parts = [cell for piece in result[0].slices for cell in piece.cells.values()]
         doubtful = set(_partly_numeric(schema, parts)) - survey.selection.categorical
         changed = [name for name in sorted(doubtful) if changes(name)]
         if not (changed or survey.find_placeholders(schema, _suspect_ends(schema, parts))):

@@ -8,6 +8,7 @@ from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.schema.levels import sort_order
+from linreg.summaries.layout import FEATURES
 from linreg.summaries.moments import Moments
 from linreg.terms.design import Design, similar_groups
 from linreg.terms.schema import Schema
@@ -18,7 +19,7 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
     if (faint := np.flatnonzero((spread > 0) & (spread < limits.SMALLEST_SPREAD))).size:
         name = [*(term.name for term in schema.numbers), schema.target][faint[0]]
         raise InputError(f"column {quoted(name)} varies by less than 1e-140; rescale it")
-    present = spread[:-1] >= 0
+    present = spread[FEATURES] >= 0
     weights = moments.by_category(moments.level_weights / moments.weight)
     learned = [
         _levels(names, each, schema.column(term.columns[0]).format.order, similar_levels == "merge")
@@ -35,10 +36,10 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
         schema.numbers,
         schema.categories,
         schema.intercept,
-        fills=moments.means()[:-1],
-        low=np.where(present, moments.low[:-1], 0),
-        high=np.where(present, moments.high[:-1], 0),
-        gaps=moments.gaps[present[moments.gaps]],
+        fills=moments.means()[FEATURES],
+        low=np.where(present, moments.low[FEATURES], 0),
+        high=np.where(present, moments.high[FEATURES], 0),
+        incomplete=moments.incomplete[present[moments.incomplete]],
         levels=[names for names, _ in learned],
         shares=np.concatenate([np.zeros(0), *(shares for _, shares in learned)]),
         match_similar=similar_levels != "keep",

@@ -12,10 +12,11 @@ from linreg.base import limits
 from linreg.base.arrays import Codes, Floats, Indices
 from linreg.base.kernels import kernel
 from linreg.schema.levels import unite
+from linreg.summaries.layout import BIAS, TARGET, Layout
 from linreg.summaries.products import cross_products
 from linreg.terms.rows import Rows
 
-_NO_GAPS = np.zeros(0, np.intp)
+_NO_PLACES = np.zeros(0, np.intp)
 _NO_WEIGHTS = np.zeros(0)
 
 
@@ -50,7 +51,7 @@ class Pairs(Struct, array_like=True):
     @classmethod
     def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
         if not parts:
-            return cls(_NO_GAPS, _NO_GAPS, _NO_WEIGHTS)
+            return cls(_NO_PLACES, _NO_PLACES, _NO_WEIGHTS)
         columns = zip(*((part.first, part.second, part.weights) for part in parts), strict=True)
         return cls(*map(np.concatenate, columns))
 
@@ -64,7 +65,7 @@ def _add_pairs(
 
 
 class Moments(Struct, array_like=True, dict=True):
-    """Weighted sums over the columns [numbers, indicators of `gaps`, one, target].
+    """Weighted sums over the columns of a `Layout`.
 
     Numbers and the target are taken less `shift`, which is near their mean so that nothing
     cancels. A missing number counts as its shift.
@@ -74,7 +75,7 @@ class Moments(Struct, array_like=True, dict=True):
     shift: Floats  # numbers, then the target; so too `low` and `high`
     low: Floats
     high: Floats
-    gaps: Indices
+    incomplete: Indices
     gram: Floats
     levels: list[pa.Array]
     level_sums: Floats  # for each level, the weighted sum of its rows' columns
@@ -82,8 +83,12 @@ class Moments(Struct, array_like=True, dict=True):
     log_weights: float = 0.0
 
     @property
+    def layout(self) -> Layout:
+        return Layout(len(self.shift) - 1, self.incomplete)
+
+    @property
     def weight(self) -> float:
-        return float(self.gram[-2, -2])
+        return float(self.gram[BIAS, BIAS])
 
     @property
     def is_huge(self) -> bool:
@@ -92,7 +97,7 @@ class Moments(Struct, array_like=True, dict=True):
 
     @property
     def level_weights(self) -> Floats:
-        return self.level_sums[:, -2]
+        return self.level_sums[:, BIAS]
 
     def by_category(self, values: Floats) -> list[Floats]:
         """A value for each level, cut into one array for each category."""
@@ -100,14 +105,13 @@ class Moments(Struct, array_like=True, dict=True):
 
     def missing_weights(self) -> Floats:
         missing = np.zeros(len(self.shift))
-        missing[self.gaps] = self.gram[-2, len(self.shift) - 1 : -2]
+        missing[self.incomplete] = self.gram[BIAS, self.layout.indicators]
         return missing
 
     @cached_property
     def _present_and_means(self) -> tuple[Floats, Floats]:
-        totals, has_values = self.gram[-2], self.low <= self.high
+        sums, has_values = self.gram[BIAS, self.layout.shifted], self.low <= self.high
         present = (self.weight - self.missing_weights()) * has_values
-        sums = np.concatenate([totals[: len(self.shift) - 1], totals[-1:]])
         return present, _bounded(
             self.shift + sums / np.maximum(present, 1e-300), self.low, self.high
         )
@@ -116,15 +120,18 @@ class Moments(Struct, array_like=True, dict=True):
         """The mean of each number's present values, and of the target."""
         return self._present_and_means[1]
 
-    def target_variance(self) -> float:
-        mean = self.gram[-2, -1] / self.weight
-        return max(float(self.gram[-1, -1] / self.weight - mean**2), 0.0)
+    def target_mean(self) -> float:
+        return float(self.means()[TARGET])
 
-    def about(self, shift: Floats, gaps: Indices) -> tuple[Floats, Floats]:
-        """The Gram matrix and level sums about another shift, with indicators for `gaps`."""
-        if len(gaps) == len(self.gaps) and (shift == self.shift).all():
+    def target_variance(self) -> float:
+        mean = self.gram[BIAS, TARGET] / self.weight
+        return max(float(self.gram[TARGET, TARGET] / self.weight - mean**2), 0.0)
+
+    def about(self, shift: Floats, incomplete: Indices) -> tuple[Floats, Floats]:
+        """The Gram matrix and level sums about another shift, with these indicators."""
+        if len(incomplete) == len(self.incomplete) and (shift == self.shift).all():
             return self.gram, self.level_sums
-        move = _Move(self, shift, gaps)
+        move = _Move(self, shift, incomplete)
         return move(move(self.gram).T), move(self.level_sums)
 
     @classmethod
@@ -136,12 +143,12 @@ class Moments(Struct, array_like=True, dict=True):
         starts = np.cumsum([0, *map(len, levels)])
         weights = None if rows.weights is None else rows.weights[chosen]
         probe = chosen[:: max(1, len(chosen) // 32)]
-        gaps = _NO_GAPS
+        incomplete = _NO_PLACES
         for _ in range(2):
             shift = _centre(probed := rows[probe])
-            if found := cross_products(rows, chosen, shift, gaps, codes, starts, weights):
+            if found := cross_products(rows, chosen, shift, incomplete, codes, starts, weights):
                 break
-            gaps = np.flatnonzero([np.isnan(each)[chosen].any() for each in rows.columns])
+            incomplete = np.flatnonzero([np.isnan(each)[chosen].any() for each in rows.columns])
             probe = chosen if np.isnan(probed.numbers).all(axis=0).any() else probe
         else:
             raise ValueError("a row to summarise has no target")
@@ -151,7 +158,9 @@ class Moments(Struct, array_like=True, dict=True):
             met = Pairs.tally(codes[a], codes[b], weights, (len(levels[a]), len(levels[b])))
             pairs.append(Pairs(met.first + starts[a], met.second + starts[b], met.weights))
         logs = 0.0 if weights is None else float(np.log(weights).sum())
-        return cls(len(chosen), shift, low, high, gaps, gram, levels, sums, Pairs.join(pairs), logs)
+        return cls(
+            len(chosen), shift, low, high, incomplete, gram, levels, sums, Pairs.join(pairs), logs
+        )
 
     @classmethod
     def merge(cls, parts: Sequence["Moments"]) -> "Moments":
@@ -163,12 +172,14 @@ class Moments(Struct, array_like=True, dict=True):
         present, means = np.array([part._present_and_means for part in parts]).transpose(1, 0, 2)
         pooled = (present * means).sum(axis=0) / np.maximum(present.sum(axis=0), 1e-300)
         shift = _bounded(pooled, low, high)
-        gaps = np.array(sorted({gap for part in parts for gap in part.gaps.tolist()}), np.intp)
+        incomplete = np.array(
+            sorted({gap for part in parts for gap in part.incomplete.tolist()}), np.intp
+        )
         levels, places = _unite_levels(parts)
-        size, count = len(shift) + len(gaps) + 1, sum(map(len, levels))
+        size, count = Layout(len(shift) - 1, incomplete).size, sum(map(len, levels))
         gram, sums, pairs = np.zeros((size, size)), np.zeros((count, size)), []
         for part, place in zip(parts, places, strict=True):
-            its_gram, its_sums = part.about(shift, gaps)
+            its_gram, its_sums = part.about(shift, incomplete)
             gram += its_gram
             sums[place] += its_sums
             pairs.append(
@@ -178,7 +189,7 @@ class Moments(Struct, array_like=True, dict=True):
         if len(levels) > 1:
             met = Pairs.tally(met.first, met.second, met.weights, (count, count))
         rows, logs = sum(part.rows for part in parts), sum(part.log_weights for part in parts)
-        return cls(rows, shift, low, high, gaps, gram, levels, sums, met, logs)
+        return cls(rows, shift, low, high, incomplete, gram, levels, sums, met, logs)
 
 
 def cross_validation(folds: Sequence[Moments]) -> Iterator[tuple[Moments, Moments]]:
@@ -190,24 +201,22 @@ def cross_validation(folds: Sequence[Moments]) -> Iterator[tuple[Moments, Moment
 class _Move:
     """Maps the rows of a matrix from one shift and set of indicators to another."""
 
-    def __init__(self, source: Moments, shift: Floats, gaps: Indices) -> None:
-        count = len(shift) - 1
-        self.count, self.gaps, self.size = count, source.gaps, count + len(gaps) + 2
-        self.places = count + gaps.searchsorted(source.gaps)
-        change = source.shift - shift
-        self.change = np.zeros(self.size)
-        self.change[:count], self.change[-1] = change[:-1], change[-1]
+    def __init__(self, source: Moments, shift: Floats, incomplete: Indices) -> None:
+        self.old, self.new = source.layout, Layout(len(shift) - 1, incomplete)
+        self.change = np.zeros(self.new.size)
+        self.change[self.new.shifted] = source.shift - shift
 
     def __call__(self, sums: Floats) -> Floats:
-        moved = sums[:, -2, None] * self.change
-        if sums.shape[1] == self.size:
+        old, new = self.old, self.new
+        moved = sums[:, BIAS, None] * self.change
+        if old.size == new.size:
             moved += sums
         else:
-            moved[:, : self.count] += sums[:, : self.count]
-            moved[:, self.places] = sums[:, self.count : -2]
-            moved[:, -2:] += sums[:, -2:]
-        if len(self.gaps):  # a missing number stays at zero
-            moved[:, self.gaps] -= sums[:, self.count : -2] * self.change[self.gaps]
+            moved[:, new.numbers] += sums[:, old.numbers]
+            moved[:, new.indicators_of(old.incomplete)] = sums[:, old.indicators]
+            moved[:, BIAS:] += sums[:, BIAS:]
+        if len(old.incomplete):  # a missing number stays at zero
+            moved[:, old.incomplete] -= sums[:, old.indicators] * self.change[old.incomplete]
         return moved
 
 
@@ -239,7 +248,7 @@ def _present_levels(rows: Rows, chosen: Indices | None) -> tuple[Codes, list[pa.
 
 def _unite_levels(parts: Sequence[Moments]) -> tuple[list[pa.Array], list[Indices]]:
     levels, start = [], 0
-    places: list[list[Indices]] = [[_NO_GAPS] for _ in parts]
+    places: list[list[Indices]] = [[_NO_PLACES] for _ in parts]
     for names in zip(*(part.levels for part in parts), strict=True):
         united, found = unite(names)
         numbered, at = found + start, 0

@@ -10,6 +10,7 @@ from linreg.summaries.dataset import Dataset
 from linreg.summaries.moments import Moments
 from linreg.summaries.summary import Summary
 from linreg.terms.design import similar_groups
+from linreg.terms.nodes import Within
 from linreg.terms.schema import Schema
 
 
@@ -42,11 +43,10 @@ def similar_levels(schema: Schema, moments: Moments, policy: str | None) -> list
     """Refuses levels that differ only by case or the like, unless told what to do with them."""
     notices = []
     found = dict(zip((term.name for term in schema.categories), moments.levels, strict=True))
-    for term in schema.numbers:
-        if term.level is not None:
-            crossed = ":".join(factor.name for factor in term.categories)
-            spelled = [term.level, *term.other_levels, *filter(None, term.covered)]
-            found.setdefault(crossed, pa.array(spelled).unique())
+    for node in (term.node for term in schema.numbers):
+        if isinstance(node, Within) and node.category.name not in found:
+            spelled = [node.level, *node.other_levels, *filter(None, node.category.covered)]
+            found[node.category.name] = pa.array(spelled).unique()
     for name, names in found.items():
         groups = similar_groups(names)
         if policy == "keep" or groups.max() + 1 == len(names):

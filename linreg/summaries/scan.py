@@ -16,6 +16,7 @@ from linreg.sources.partition import Partition
 from linreg.summaries.moments import Moments
 from linreg.summaries.split import FOLDS, Split, fold_of
 from linreg.summaries.summary import (
+    Cell,
     Sample,
     Slice,
     Summary,
@@ -99,8 +100,8 @@ class _Scanner:
 
     def tighten(self, so_far: Summary) -> None:
         for piece in so_far.slices:
-            for fold in piece.folds.values():
-                refuse_too_many_levels(self.schema, fold.levels)
+            for cell in piece.cells.values():
+                refuse_too_many_levels(self.schema, cell.levels)
             if piece.sample and len(piece.sample.hashes) == self.sampled:
                 place = int(np.searchsorted(self.plan.edges, piece.first, "right"))
                 self._ceilings[place] = piece.sample.hashes.max()
@@ -130,8 +131,8 @@ class _Scanner:
             slices = self._slices(batch, positions, kept, hashes, keys)
         else:
             chosen = None if kept.all() else np.flatnonzero(kept)
-            slices = [Slice(0, 0, {0: Moments.of(rows, chosen)})] if kept.any() else []
-        if any(fold.is_huge for piece in slices for fold in piece.folds.values()):
+            slices = [Slice(0, 0, {Cell(): Moments.of(rows, chosen)})] if kept.any() else []
+        if any(cell.is_huge for piece in slices for cell in piece.cells.values()):
             refuse_huge_numbers(rows, schema.numbers, batch.chunk)
         traces = None
         if plan.tracked:
@@ -156,7 +157,9 @@ class _Scanner:
         for place, by_fold in cells.items():
             chosen = np.concatenate(list(by_fold.values()))
             its_positions = positions[chosen]
-            moments = {fold: Moments.of(batch.rows, rows) for fold, rows in by_fold.items()}
+            moments = {
+                Cell(fold=fold): Moments.of(batch.rows, rows) for fold, rows in by_fold.items()
+            }
             piece = Slice(float(its_positions.min()), float(its_positions.max()), moments)
             if self.plan.tracked:
                 piece.checksum = int(hashes[chosen].sum())

@@ -1,8 +1,9 @@
-"""All that is kept of a file: moments by position and fold, and bounded samples of its rows."""
+"""All that is kept of a file: moments by position and cell, and bounded samples of its rows."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -45,21 +46,33 @@ class Sample(Struct, array_like=True):
         return cls(hashes[kept], table.take(kept))
 
 
+class Cell(NamedTuple):
+    """Which of a slice's rows some moments cover."""
+
+    group: str = ""
+    period: int = 0
+    fold: int = 0
+
+
 class Slice(Struct, array_like=True):
     """The rows between two positions."""
 
     first: float
     last: float
-    folds: dict[int, Moments]
+    cells: dict[Cell, Moments]
     checksum: int = 0  # the sum of the rows' hashes
     sample: Sample | None = None
 
     @property
     def rows(self) -> int:
-        return sum(fold.rows for fold in self.folds.values())
+        return sum(each.rows for each in self.cells.values())
+
+    def by(self, field: str) -> dict[Any, Moments]:
+        """The cells merged for each value of one of their fields, in order."""
+        return _merged((getattr(cell, field), each) for cell, each in self.cells.items())
 
     def each_fold(self) -> list[Moments]:
-        return [self.folds[fold] for fold in sorted(self.folds)]
+        return list(self.by("fold").values())
 
     def moments(self) -> Moments:
         return Moments.merge(self.each_fold())
@@ -68,15 +81,21 @@ class Slice(Struct, array_like=True):
     def merge(cls, parts: Sequence["Slice"]) -> "Slice":
         if len(parts) == 1:
             return parts[0]
-        folds = sorted({fold for part in parts for fold in part.folds})
         samples = [part.sample for part in parts if part.sample]
         return cls(
             min(part.first for part in parts),
             max(part.last for part in parts),
-            {f: Moments.merge([part.folds[f] for part in parts if f in part.folds]) for f in folds},
+            _merged(pair for part in parts for pair in part.cells.items()),
             sum(part.checksum for part in parts) % 2**64,
             Sample.merge(samples) if samples else None,
         )
+
+
+def _merged(keyed: Iterable[tuple[Any, Moments]]) -> dict[Any, Moments]:
+    parts = defaultdict(list)
+    for key, moments in keyed:
+        parts[key].append(moments)
+    return {key: Moments.merge(parts[key]) for key in sorted(parts)}
 
 
 class Traces(Struct, array_like=True):
@@ -106,7 +125,7 @@ class Traces(Struct, array_like=True):
 
 
 def mean_log_size(values: Floats) -> Floats:
-    """By column, ignoring zeros and gaps.
+    """By column, ignoring zeros and missing values.
 
     A change of unit shifts it, and an outlier hardly does.
     """

@@ -28,7 +28,7 @@ from linreg.sources.partition import Partition
 from linreg.sources.settling import merge_censuses, take_census
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.placeholders import Extremes, merge_extremes, read_extremes
-from linreg.terms.nodes import Term, level_values
+from linreg.terms.nodes import Cells, Crossing
 from linreg.terms.schema import Schema
 from linreg.terms.selection import Selection
 
@@ -86,9 +86,9 @@ class Survey:
         decimal = usual_decimal(self._columns.values()) or self._context.decimal
         columns = {name: self._settled(each, decimal) for name, each in self._columns.items()}
 
-        def levels_of(term: Term) -> list[str]:
-            needed = [columns[factor.column] for factor in term.categories]
-            jobs = self._dataset.jobs(count_levels, term, needed, self._target, options)
+        def levels_of(category: Crossing) -> list[str]:
+            needed = [columns[name] for name in category.columns()]
+            jobs = self._dataset.jobs(count_levels, category, needed, self._target, options)
             names = Census.merge(list(self._dataset.run(jobs, Census))).values
             return list(names.take(levels.sort_order(names, needed[0].format.order)).to_pylist())
 
@@ -208,10 +208,11 @@ def read_head(source: Partition, target: str, options: Reading) -> Head:
 
 
 def count_levels(
-    source: Partition, term: Term, columns: Sequence[Column], target: str, options: Reading
+    source: Partition, category: Crossing, columns: Sequence[Column], target: str, options: Reading
 ) -> Census:
     def count(pending: PendingChunk) -> Census:
-        return Census.of(level_values(term, typed_table(pending(), columns, term.columns)))
+        table = typed_table(chunk := pending(), columns, set(category.columns()))
+        return Census.of(category.levels(Cells(table, chunk.where)))
 
     chunks = source.chunks(request_for(columns, [target], options))
     return Census.merge(list(ordered_map(count, chunks)))

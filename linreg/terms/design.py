@@ -19,9 +19,8 @@ from linreg.schema.columns import Column, request_for, typed_table
 from linreg.sources.memory import MemoryTable
 from linreg.sources.partition import Partition
 from linreg.sources.settling import SettlingReader
-from linreg.terms.nodes import Term
+from linreg.terms.nodes import Term, level_name
 from linreg.terms.rows import Rows, build_rows, refuse_huge_numbers
-from linreg.terms.selection import level_name
 
 T = TypeVar("T")
 
@@ -43,14 +42,14 @@ class Design(Struct, dict=True):
     fills: Floats  # each number's training mean
     low: Floats
     high: Floats
-    gaps: Indices  # the numbers that have an indicator
+    incomplete: Indices  # the numbers that have an indicator
     levels: list[pa.Array]
     shares: Floats  # each level's share of the training weight
     match_similar: bool = True
 
     @property
     def bias(self) -> int:
-        return len(self.numbers) + len(self.gaps)
+        return len(self.numbers) + len(self.incomplete)
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -77,15 +76,29 @@ class Design(Struct, dict=True):
         return self.intercept or bool(self.categories)
 
     @cached_property
-    def largest(self) -> int | None:
-        """The category that is big enough to be eliminated exactly, rather than held densely."""
+    def absorbed(self) -> int | None:
+        """The largest category, if it is worth eliminating exactly rather than holding densely."""
         sizes = [len(names) for names in self.levels]
         return sizes.index(max(sizes)) if sizes and max(sizes) > 64 else None
 
     @property
-    def carrier(self) -> int | None:
+    def absorbed_block(self) -> slice:
+        """Without such a category, the bias takes its place."""
+        return (
+            slice(self.bias, self.bias + 1) if self.absorbed is None else self.block(self.absorbed)
+        )
+
+    @cached_property
+    def ridges(self) -> Floats:
+        """For each coefficient, its term's own penalty."""
+        numbers = np.array([term.ridge for term in self.numbers])
+        levels = np.repeat([term.ridge for term in self.categories], np.diff(self.offsets))
+        return np.concatenate([numbers, numbers[self.incomplete], [0], levels])
+
+    @property
+    def unreferenced(self) -> int | None:
         """Without an intercept, the category that keeps all its levels."""
-        return None if self.intercept or not self.categories else self.largest or 0
+        return None if self.intercept or not self.categories else self.absorbed or 0
 
     @cached_property
     def varying(self) -> Mask:
@@ -98,13 +111,13 @@ class Design(Struct, dict=True):
         parts = [np.arange(self.bias, self.bias + self.intercept), np.flatnonzero(self.varying)]
         for category in range(len(self.categories)):
             block = self.block(category)
-            parts.append(np.arange(block.start + (category != self.carrier), block.stop))
+            parts.append(np.arange(block.start + (category != self.unreferenced), block.stop))
         return np.concatenate([*parts, np.arange(len(self.numbers), self.bias)])
 
     @cached_property
     def names(self) -> list[str]:
         names = [term.name for term in self.numbers]
-        names += [f"{self.numbers[index].name}:missing" for index in self.gaps]
+        names += [f"{self.numbers[index].name}:missing" for index in self.incomplete]
         names.append(INTERCEPT)
         for term, levels in zip(self.categories, self.levels, strict=True):
             names += [level_name(term.name, level) for level in levels.to_pylist()]
@@ -114,7 +127,7 @@ class Design(Struct, dict=True):
     def matters(self) -> tuple[Mask, list[bool]]:
         """Which numbers, and which categories, can change a prediction."""
         numbers = self.varying.copy()
-        numbers[self.gaps] = True
+        numbers[self.incomplete] = True
         return numbers, [len(names) > 1 for names in self.levels]
 
     @cached_property
@@ -198,7 +211,7 @@ class Design(Struct, dict=True):
         matrix[:, count:-1], matrix[:, -1] = 0, 1
         if (missing := np.isnan(matrix)).any():
             np.copyto(numbers, self.fills - origin, where=missing[:, :count])
-            matrix[:, count:-1] = missing[:, self.gaps]
+            matrix[:, count:-1] = missing[:, self.incomplete]
         return matrix  # type: ignore[no-any-return]
 
     def apply(self, rows: Rows, coefficients: Floats) -> Floats:

@@ -1,9 +1,11 @@
-"""Terms: a column, or a closed set of functions and products of columns. Nothing is evaluated."""
+"""Terms as small trees of expressions. Users' text is never evaluated as code.
 
-import re
-from collections.abc import Mapping, Sequence
+A node's tag and the order of its fields are how a model file stores it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
-from typing import Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,120 +15,206 @@ from msgspec import Struct
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.schema import levels
-from linreg.schema.chunk import Chunk, find_name
 from linreg.schema.columns import LOCAL_TIME, to_floats
 
-Function = Literal["", "log", "month", "weekday", "hour"]
-CALENDAR = ("month", "weekday", "hour")
-
 COVERED = " (reference)"  # sorts first, as no real level starts with a space
-
-_CALL = re.compile(r"(log|month|weekday|hour)\((.+)\)")
-_POWER = re.compile(r"(.+?)\s*\^\s*([1-9]\d?)")
 _WEEKDAYS = ["1-Mon", "2-Tue", "3-Wed", "4-Thu", "5-Fri", "6-Sat", "7-Sun"]
 
 
-class Factor(Struct, frozen=True, omit_defaults=True):
-    column: str
-    function: Function = ""
-    power: int = 1
+class Cells(NamedTuple):
+    table: Mapping[str, pa.Array]  # typed columns
+    where: Callable[[int], str]  # a row's place, for messages
+
+
+class Function(NamedTuple):
+    apply: Callable[[Any], Any]
+    above: float = -np.inf  # its argument must be
+
+
+# From numbers to numbers, and from local times to levels.
+NUMERIC = {"log": Function(np.log, above=0)}
+CALENDAR = {
+    "month": Function(pc.month),
+    "weekday": Function(lambda times: pa.array(_WEEKDAYS).take(pc.day_of_week(times))),
+    "hour": Function(pc.hour),
+}
+
+
+class _Node(Struct, frozen=True, array_like=True):
+    """It gives numbers, levels or, as its column does, either."""
 
     @property
     def name(self) -> str:
-        base = f"{self.function}({self.column})" if self.function else self.column
-        return base if self.power == 1 else f"{base}^{self.power}"
+        return ":".join(part.name for part in self.parts())
+
+    def parts(self) -> tuple["Node", ...]:
+        return ()
+
+    def columns(self) -> Iterator[str]:
+        for part in self.parts():
+            yield from part.columns()
+
+    def numbers(self, cells: Cells) -> Floats:
+        raise TypeError(f"{self.name} gives no numbers")
+
+    def levels(self, cells: Cells) -> pa.DictionaryArray:
+        raise TypeError(f"{self.name} gives no levels")
 
 
-class Term(Struct, frozen=True, omit_defaults=True):
-    """The product of `numbers`, the crossing of `categories`, or the product within one level."""
+class Input(_Node, frozen=True, tag="column"):
+    column: str
 
-    name: str
-    numbers: tuple[Factor, ...] = ()
-    categories: tuple[Factor, ...] = ()
-    level: str | None = None
-    other_levels: tuple[str, ...] = ()
-    # For each category, the level (if any) whose rows a lower-order term already covers.
+    @property
+    def name(self) -> str:
+        return self.column
+
+    def columns(self) -> Iterator[str]:
+        yield self.column
+
+    def numbers(self, cells: Cells) -> Floats:
+        return to_floats(cells.table[self.column])
+
+    def levels(self, cells: Cells) -> pa.DictionaryArray:
+        return cells.table[self.column]
+
+
+class Call(_Node, frozen=True, tag="call"):
+    function: str
+    of: Input
+
+    @property
+    def name(self) -> str:
+        return f"{self.function}({self.of.name})"
+
+    def parts(self) -> tuple["Node", ...]:
+        return (self.of,)
+
+    def numbers(self, cells: Cells) -> Floats:
+        values, function = self.of.numbers(cells), NUMERIC[self.function]
+        if (bad := np.flatnonzero(values <= function.above)).size:
+            raise InputError(
+                f"{cells.where(int(bad[0]))}: column {quoted(self.of.name)} holds "
+                f"{values[bad[0]]:g}, and {self.function} needs a number above {function.above:g}"
+            )
+        return np.asarray(function.apply(values))
+
+    def levels(self, cells: Cells) -> pa.DictionaryArray:
+        return levels.encode(CALENDAR[self.function].apply(cells.table[self.of.name + LOCAL_TIME]))
+
+
+class Power(_Node, frozen=True, tag="power"):
+    of: Input | Call
+    exponent: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.of.name}^{self.exponent}"
+
+    def parts(self) -> tuple["Node", ...]:
+        return (self.of,)
+
+    def numbers(self, cells: Cells) -> Floats:
+        return self.of.numbers(cells) ** self.exponent
+
+
+Factor = Input | Call | Power  # what stands between the colons of a term
+
+
+class Product(_Node, frozen=True, tag="product"):
+    factors: tuple[Factor, ...]
+
+    def parts(self) -> tuple["Node", ...]:
+        return self.factors
+
+    def numbers(self, cells: Cells) -> Floats:
+        return reduce(np.multiply, [factor.numbers(cells) for factor in self.factors])
+
+
+class Crossing(_Node, frozen=True, tag="crossing"):
+    """A level for each combination of its factors' levels."""
+
+    factors: tuple[Factor, ...]
+    # For each factor, the level (if any) whose rows a lower-order term already covers.
     covered: tuple[str | None, ...] = ()
     similar_levels: str | None = None  # the rule for those that differ only by case or the like
 
-    @property
-    def columns(self) -> list[str]:
-        return [factor.column for factor in (*self.numbers, *self.categories)]
+    def parts(self) -> tuple["Node", ...]:
+        return self.factors
 
     def compared(self, names: pa.Array) -> pa.Array:
         return names if self.similar_levels == "keep" else levels.fold(names)
 
-
-def parse(text: str, header: Sequence[str]) -> list[Factor] | None:
-    """The factors that a feature names, or None. A real column of that name wins."""
-    text = text.strip()
-    if find_name(text, header):
-        return [Factor(text)]
-    if (power := _POWER.fullmatch(text)) and (base := _call(power[1], header)):
-        return [Factor(base.column, base.function, int(power[2]))]
-    if call := _call(text, header):
-        return [call]
-    for colon in [match.start() for match in re.finditer(":", text)][:8]:
-        left = parse(text[:colon], header)
-        if left and (right := parse(text[colon + 1 :], header)):
-            return left + right
-    return None
+    def levels(self, cells: Cells) -> pa.DictionaryArray:
+        parts = [factor.levels(cells) for factor in self.factors]
+        if len(parts) == 1 and not self.covered:
+            return parts[0]
+        crossed = pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), ":")
+        for part, level in zip(parts, self.covered, strict=False):
+            if level is not None:
+                names = pa.concat_arrays([pa.array([level]), part.dictionary])
+                names = levels.fold(names) if self.similar_levels == "merge" else names
+                same = pc.equal(names[1:], names[0])
+                crossed = pc.if_else(same.take(part.indices), COVERED, crossed)
+        return crossed.dictionary_encode()
 
 
-def _call(text: str, header: Sequence[str]) -> Factor | None:
-    if find_name(text, header):
-        return Factor(text)
-    call = _CALL.fullmatch(text)
-    if call and find_name(call[2], header):
-        return Factor(call[2].strip(), call[1])  # type: ignore[arg-type]
-    return None
+class Within(_Node, frozen=True, tag="within"):
+    """A number in the rows of one level, and zero in those of the others."""
+
+    number: Product
+    category: Crossing
+    level: str
+    other_levels: tuple[str, ...]
+
+    def parts(self) -> tuple["Node", ...]:
+        return self.number, self.category
+
+    def numbers(self, cells: Cells) -> Floats:
+        crossed, compared = self.category.levels(cells), self.category.compared
+        known = compared(pa.array([self.level, *self.other_levels]))
+        found = levels.positions(compared(crossed.dictionary), known)
+        # An unseen level counts as missing, which gives it the average effect.
+        within = np.where(found < 0, np.nan, found == 0)[crossed.indices.to_numpy()]
+        return np.where(within == 0, 0, self.number.numbers(cells) * within)
 
 
-def number_values(term: Term, table: Mapping[str, pa.Array], chunk: Chunk) -> Floats:
-    values = reduce(np.multiply, [_number(factor, table, chunk) for factor in term.numbers])
-    if term.level is None:
-        return values
-    crossed = level_values(term, table)
-    names = term.compared(crossed.dictionary)
-    known = levels.positions(names, term.compared(pa.array([term.level, *term.other_levels])))
-    # An unseen level counts as missing, which gives it the average effect.
-    within = np.where(known < 0, np.nan, known == 0)[crossed.indices.to_numpy()]
-    return np.where(within == 0, 0, values * within)
+Node = Input | Call | Power | Product | Crossing | Within
 
 
-def _number(factor: Factor, table: Mapping[str, pa.Array], chunk: Chunk) -> Floats:
-    values: Floats = to_floats(table[factor.column])
-    if factor.function == "log":
-        if (bad := np.flatnonzero(values <= 0)).size:
-            raise InputError(
-                f"{chunk.where(int(bad[0]))}: column {quoted(factor.column)} holds "
-                f"{values[bad[0]]:g}, and log needs a positive number"
-            )
-        values = np.log(values)
-    return values if factor.power == 1 else values**factor.power
+class Term(Struct, frozen=True, omit_defaults=True):
+    """One number or one category of a model."""
+
+    name: str
+    node: Product | Crossing | Within
+    ridge: float = 0.0  # its own penalty, in rows of average weight
+
+    @classmethod
+    def of_column(cls, name: str) -> "Term":
+        return cls(name, Product((Input(name),)))
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.node.columns())
+
+    @property
+    def numbers(self) -> tuple[Factor, ...]:
+        node = self.node.number if isinstance(self.node, Within) else self.node
+        return node.factors if isinstance(node, Product) else ()
+
+    @property
+    def categories(self) -> tuple[Factor, ...]:
+        node = self.node.category if isinstance(self.node, Within) else self.node
+        return node.factors if isinstance(node, Crossing) else ()
+
+    @property
+    def level(self) -> str | None:
+        return self.node.level if isinstance(self.node, Within) else None
 
 
-def level_values(term: Term, table: Mapping[str, pa.Array]) -> pa.DictionaryArray:
-    parts = [
-        _level(factor, table[factor.column + LOCAL_TIME * bool(factor.function)])
-        for factor in term.categories
-    ]
-    if len(parts) == 1 and not term.covered:
-        return parts[0]
-    texts = [part.cast(pa.string()) for part in parts]
-    crossed = pc.binary_join_element_wise(*texts, ":")
-    for part, level in zip(parts, term.covered, strict=False):
-        if level is not None:
-            names = pa.concat_arrays([pa.array([level]), part.dictionary])
-            names = levels.fold(names) if term.similar_levels == "merge" else names
-            same = pc.equal(names[1:], names[0])
-            crossed = pc.if_else(same.take(part.indices), COVERED, crossed)
-    return crossed.dictionary_encode()
+def level_name(category: str, level: str) -> str:
+    return f"{category}={level}" if level else f"{category}:missing"
 
 
-def _level(factor: Factor, cells: pa.Array) -> pa.DictionaryArray:
-    if factor.function == "weekday":
-        return levels.encode(pa.array(_WEEKDAYS).take(pc.day_of_week(cells)))
-    if factor.function:
-        return levels.encode(pc.month(cells) if factor.function == "month" else pc.hour(cells))
-    return cells
+def is_on_calendar(factor: Factor) -> bool:
+    factor = factor.of if isinstance(factor, Power) else factor
+    return isinstance(factor, Call) and factor.function in CALENDAR

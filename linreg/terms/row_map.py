@@ -12,38 +12,38 @@ from linreg.terms.rows import Rows
 
 
 class RowMap(Struct, dict=True):
-    """Maps a row to dense coordinates and one sparse one: its group's.
+    """Maps a row to dense coordinates and one sparse one: its absorbed level's.
 
-    The groups are the levels of the design's largest category, or else all rows are one group.
+    Without an absorbed category, all rows have the same level.
     """
 
-    weights: Floats  # coefficients × dense coordinates; numbers enter less their fills
-    group_scales: Floats
+    matrix: Floats  # coefficients × dense coordinates; numbers enter less their fills
+    absorbed_scales: Floats
 
     @cached_property
     def _tables(self) -> list[Floats]:
         return []
 
     def dense(self, design: Design, rows: Rows) -> Floats:
-        mapped = design.matrix(rows, design.fills) @ self.weights[: design.bias + 1]
+        mapped = design.matrix(rows, design.fills) @ self.matrix[: design.bias + 1]
         if design.levels:
             if not self._tables:
-                self._tables.append(design.level_table(self.weights))
+                self._tables.append(design.level_table(self.matrix))
             _add_level_rows(mapped, self._tables[0], design.slots(rows))
         return mapped
 
     def leverage(self, design: Design, rows: Rows, dense: Floats | None = None) -> Floats:
         """Each row's squared length."""
         dense = self.dense(design, rows) if dense is None else dense
-        group = groups(design, rows)
-        sparse = np.where(group < 0, 0, self.group_scales[group])
+        code = absorbed_codes(design, rows)
+        sparse = np.where(code < 0, 0, self.absorbed_scales[code])
         return np.asarray(np.einsum("ij,ij->i", dense, dense) + sparse**2)
 
 
-def groups(design: Design, rows: Rows) -> Codes:
-    if design.largest is None:
+def absorbed_codes(design: Design, rows: Rows) -> Codes:
+    if design.absorbed is None:
         return np.zeros(len(rows), np.int32)
-    return np.ascontiguousarray(rows.codes[design.largest])
+    return np.ascontiguousarray(rows.codes[design.absorbed])
 
 
 def blocks(rows: Rows, width: int) -> list[Rows]:

@@ -11,7 +11,7 @@ from linreg.base import limits
 from linreg.base.arrays import Codes, Floats, Indices, pooled
 from linreg.base.errors import InputError, quoted
 from linreg.schema.chunk import Chunk
-from linreg.terms.nodes import Term, level_values, number_values
+from linreg.terms.nodes import Cells, Term
 
 
 @dataclass(frozen=True)
@@ -78,14 +78,11 @@ def build_rows(
     numbers: Sequence[Term], categories: Sequence[Term], table: Mapping[str, pa.Array], chunk: Chunk
 ) -> Rows:
     """Evaluates the terms on typed columns. The target is left missing."""
-    count = len(chunk.table)
+    count, cells = len(chunk.table), Cells(table, chunk.where)
     with np.errstate(over="ignore", invalid="ignore"):
-        columns = [
-            np.require(number_values(term, table, chunk), np.float64, ["C", "A"])
-            for term in numbers
-        ]
+        columns = [np.require(term.node.numbers(cells), np.float64, ["C", "A"]) for term in numbers]
     codes = np.empty((len(categories), count), np.int32)
-    crossed = [level_values(term, table) for term in categories]
+    crossed = [term.node.levels(cells) for term in categories]
     for index, column in enumerate(crossed):
         codes[index] = column.indices.to_numpy()
     return Rows(

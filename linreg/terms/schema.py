@@ -37,15 +37,19 @@ class Schema(Struct, frozen=True):
     intercept: bool = True
     options: Reading = Reading()
     # Set when every usable column is a feature: then no file may have a column beyond these.
-    closed_by: tuple[str, ...] | None = None
+    only_columns: tuple[str, ...] | None = None
     unusable: tuple[str, ...] = ()  # columns that were to be features, and cannot be
     volatile: tuple[str, ...] = ()  # columns that change in rows that are otherwise the same
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
 
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (*self.numbers, *self.categories)
+
     def feature_columns(self) -> set[str]:
-        return {name for term in (*self.numbers, *self.categories) for name in term.columns}
+        return {name for term in self.terms for name in term.columns}
 
     def role_columns(self) -> set[str]:
         return {name for name in (self.target, self.weight, self.time, *self.key) if name}
@@ -105,9 +109,9 @@ class Schema(Struct, frozen=True):
         return weights
 
     def _refuse_extra_columns(self, chunk: Chunk) -> None:
-        if self.closed_by is None or chunk.header == self.closed_by:
+        if self.only_columns is None or chunk.header == self.only_columns:
             return
-        known = Header(self.closed_by)
+        known = Header(self.only_columns)
         for name in chunk.header:
             if find_name(name, known) is None and not name.startswith(("Unnamed: ", "__index")):
                 raise InputError(

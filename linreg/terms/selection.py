@@ -1,6 +1,7 @@
 """Applies the user's choice of columns to a header, and turns it into terms."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -10,8 +11,20 @@ from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading, Roles
 from linreg.schema.chunk import Header, find_name, no_such_column
 from linreg.schema.columns import Column
-from linreg.terms import nodes as terms
-from linreg.terms.nodes import CALENDAR, COVERED, Factor, Term
+from linreg.terms.nodes import (
+    COVERED,
+    Call,
+    Crossing,
+    Factor,
+    Input,
+    Power,
+    Product,
+    Term,
+    Within,
+    is_on_calendar,
+    level_name,
+)
+from linreg.terms.parsing import SYNTAX, parse
 from linreg.terms.schema import Schema
 
 
@@ -31,10 +44,10 @@ class Selection:
         self.numeric = set(map(self._column, self._split(roles.numeric)))
         self.excluded = set(map(self._column, self._split(roles.exclude, known_only=True)))
         self.names = [self._spellings.get(name, name) for name in header]
-        self.named = {factor.column for factors in self.listed for factor in factors}
-        self._on_calendar = {
-            f.column for each in self.listed for f in each if f.function in CALENDAR
-        }
+        factors = [factor for each in self.listed for factor in each]
+        self.named = _columns_of(factors)
+        self._on_calendar = _columns_of(filter(is_on_calendar, factors))
+        self._transformed = _columns_of(each for each in factors if not isinstance(each, Input))
         if self.target in self.named | self.categorical:
             raise InputError(f"the target {quoted(self.target)} cannot also be a feature")
 
@@ -42,9 +55,8 @@ class Selection:
         return [name for name in self._split(self.roles.exclude) if not self._knows(name)]
 
     def quantities(self) -> set[str]:
-        transformed = {f.column for each in self.listed for f in each if f.function or f.power > 1}
         roles = {name for name in (self.target, self.weight, self.time) if name}
-        return self.numeric | transformed | roles
+        return self.numeric | self._transformed | roles
 
     def by_default(self) -> list[str]:
         """The columns that become features if they prove usable."""
@@ -74,27 +86,36 @@ class Selection:
         self,
         columns: Mapping[str, Column],
         options: Reading,
-        levels_of: Callable[[Term], list[str]],
+        levels_of: Callable[[Crossing], list[str]],
     ) -> Schema:
-        wanted = self.listed or [[Factor(name)] for name in self.by_default()]
-        asked = {factor.column for factors in wanted for factor in factors} - self.excluded
+        wanted = self.listed or [[Input(name)] for name in self.by_default()]
+        asked = _columns_of(factor for factors in wanted for factor in factors) - self.excluded
         unusable = {name for name in asked if columns[name].kind in ("text", "empty", "ignored")}
+        left_out = unusable | self.excluded
         found = {
-            term.name: term
+            ":".join(factor.name for factor in factors): factors
             for factors in wanted
-            if not any(f.column in unusable or f.column in self.excluded for f in factors)
-            for term in [_term(factors, columns)]
+            if left_out.isdisjoint(_columns_of(factors))
         }
-        present = {frozenset((*term.numbers, *term.categories)) for term in found.values()}
-        rule = self.roles.similar_levels
-        chosen = [
-            _beside_lower_orders(replace(term, similar_levels=rule), present, levels_of)
-            for term in found.values()
-        ]
+        present = set(map(frozenset, found.values()))
         numbers: list[Term] = []
-        for term in chosen:
-            if term.numbers:
-                numbers += _slopes(term, levels_of(term)) if term.categories else [term]
+        categories: list[Term] = []
+        for name, factors in found.items():
+            product, crossing = _by_kind(factors, columns, self.roles.similar_levels)
+            # As in R, a crossed category drops its reference if the term without it is there too.
+            covered = tuple(
+                next(iter(levels_of(Crossing((each,)))), None)
+                if frozenset(factors) - {each} in present
+                else None
+                for each in crossing.factors
+            )
+            crossing = crossing if set(covered) <= {None} else replace(crossing, covered=covered)
+            if not product.factors:
+                categories.append(Term(name, crossing))
+            elif crossing.factors:
+                numbers += _slopes(product, crossing, levels_of(crossing))
+            else:
+                numbers.append(Term(name, product))
         if len(numbers) > limits.DENSE_COEFFICIENTS:
             raise InputError(
                 f"{len(numbers):,} numeric features are past the limit of "
@@ -106,7 +127,7 @@ class Selection:
             tuple(columns.values()),
             self.target,
             tuple(numbers),
-            tuple(term for term in chosen if not term.numbers),
+            tuple(categories),
             self.weight,
             self.time,
             self.key,
@@ -117,7 +138,7 @@ class Selection:
         )
 
     def _knows(self, text: str) -> bool:
-        return terms.parse(text, self._header) is not None
+        return parse(text, partial(find_name, header=self._header)) is not None
 
     def _column(self, name: str) -> str:
         found = find_name(name, self._header)
@@ -126,13 +147,13 @@ class Selection:
         return self._spellings.setdefault(found, name.strip())
 
     def _factors(self, text: str) -> list[Factor]:
-        factors = terms.parse(text, self._header)
+        factors = parse(text, lambda name: find_name(name, self._header) and self._column(name))
         if factors is None:
             error = no_such_column(text, self._header, self._origin)
-            hint = ". Terms are log(x), x^2, a:b, month(t), weekday(t) and hour(t)"
+            hint = f". Terms are {SYNTAX}"
             hint += "; write a polynomial as x,x^2,x^3" * text.lower().startswith(("poly(", "i("))
             raise InputError(f"{error}{hint * bool(set(text) & set('(^*'))}")
-        return [replace(factor, column=self._column(factor.column)) for factor in factors]
+        return factors
 
     def _split(self, values: Iterable[str], *, known_only: bool = False) -> list[str]:
         """Splits at commas, but not at those inside a column's name."""
@@ -148,57 +169,39 @@ class Selection:
         return names
 
 
-def _term(factors: Sequence[Factor], columns: Mapping[str, Column]) -> Term:
+def _columns_of(factors: Iterable[Factor]) -> set[str]:
+    return {name for factor in factors for name in factor.columns()}
+
+
+def _by_kind(
+    factors: Sequence[Factor], columns: Mapping[str, Column], similar_levels: str | None
+) -> tuple[Product, Crossing]:
     numbers: list[Factor] = []
     categories: list[Factor] = []
     for factor in factors:
-        kind = columns[factor.column].kind
-        calendar = factor.function in CALENDAR
+        kind, calendar = columns[next(factor.columns())].kind, is_on_calendar(factor)
         has_levels = calendar or kind == "category"
         if calendar and kind != "date":
             raise InputError(f"{quoted(factor.name)} needs dates, which its column does not hold")
-        if has_levels and (factor.power > 1 or factor.function == "log"):
+        if has_levels and (isinstance(factor, Power) or isinstance(factor, Call) != calendar):
             raise InputError(f"{quoted(factor.name)} needs numbers, but its column holds levels")
         (categories if has_levels else numbers).append(factor)
-    return Term(":".join(factor.name for factor in factors), tuple(numbers), tuple(categories))
+    return Product(tuple(numbers)), Crossing(tuple(categories), similar_levels=similar_levels)
 
 
-def _beside_lower_orders(
-    term: Term, present: set[frozenset[Factor]], levels_of: Callable[[Term], list[str]]
-) -> Term:
-    """As in R, a crossed category drops its reference level if the term without it is there too."""
-    factors = frozenset((*term.numbers, *term.categories))
-    covered = tuple(
-        next(iter(levels_of(Term(each.name, (), (each,)))), None)
-        if factors - {each} in present
-        else None
-        for each in term.categories
-    )
-    return term if set(covered) <= {None} else replace(term, covered=covered)
-
-
-def _slopes(term: Term, levels: list[str]) -> list[Term]:
-    """A number crossed with a category: one slope for each level."""
+def _slopes(number: Product, category: Crossing, levels: list[str]) -> list[Term]:
+    """One slope for each level. Similar levels share that of the first."""
     if len(levels) > limits.SLOPE_LEVELS:
         raise InputError(
-            f"{quoted(term.name)} would need {len(levels):,} slopes, past the limit of "
-            f"{limits.SLOPE_LEVELS}; cross the number with a coarser category"
+            f"{quoted(f'{number.name}:{category.name}')} would need {len(levels):,} slopes, past "
+            f"the limit of {limits.SLOPE_LEVELS}; cross the number with a coarser category"
         )
-    number = ":".join(factor.name for factor in term.numbers)
-    category = ":".join(factor.name for factor in term.categories)
-    # Similar levels share the slope of the first.
-    alike = term.compared(pa.array(levels, pa.string())).to_pylist()
+    alike = category.compared(pa.array(levels, pa.string())).to_pylist()
     return [
-        replace(
-            term,
-            name=f"{number}:{level_name(category, level)}",
-            level=level,
-            other_levels=tuple(other for other in levels if other != level),
+        Term(
+            f"{number.name}:{level_name(category.name, level)}",
+            Within(number, category, level, (*levels[:at], *levels[at + 1 :])),
         )
         for at, level in enumerate(levels)
         if level != COVERED and alike.index(alike[at]) == at
     ]
-
-
-def level_name(category: str, level: str) -> str:
-    return f"{category}={level}" if level else f"{category}:missing"

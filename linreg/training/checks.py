@@ -113,7 +113,11 @@ def _lost_columns(
         problem = f"column {quoted(name)} was a feature, but now {schema.column(name).reason}"
         yield Finding(changed[0].label, problem)
     rewritten = [source.label for source in changed if source.label in ledger.files]
-    if rewritten and schema.closed_by and (gone := not_among(ledger.features, schema.closed_by)):
+    if (
+        rewritten
+        and schema.only_columns
+        and (gone := not_among(ledger.features, schema.only_columns))
+    ):
         yield Finding(rewritten[0], f"no longer has column {listed(gone)}")
 
 
@@ -210,7 +214,7 @@ def _champion_error(batch: Batch, champion: Champion, ingested: Ingested) -> Ite
     rows, truth = rows[known], batch.rows[kept[known]]
     if not len(rows):
         return
-    predictions = design.apply(rows, model.weights)
+    predictions = design.apply(rows, model.estimates)
     rmse = math.sqrt(np.average((predictions - truth.target) ** 2, weights=truth.weight_column()))
     usual = max(champion.usual_rmse, 1e-6 * math.sqrt(ingested.everything.target_variance()))
     if rmse <= usual * _ERROR_RATIO * (1 + 3 / len(rows)):
@@ -221,7 +225,7 @@ def _champion_error(batch: Batch, champion: Champion, ingested: Ingested) -> Ite
             )
         return
     outside = np.fmax(np.fmax(rows.numbers - design.high, design.low - rows.numbers), 0)
-    pushes = np.sqrt(np.mean(outside**2, axis=0)) * np.abs(model.weights[: len(design.numbers)])
+    pushes = np.sqrt(np.mean(outside**2, axis=0)) * np.abs(model.estimates[: len(design.numbers)])
     blamed = (
         design.numbers[int(pushes.argmax())].name
         if pushes.max(initial=0) > rmse / 4

@@ -15,6 +15,7 @@ from linreg.schema.columns import to_floats
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.scan import usable
 from linreg.summaries.summary import mean_log_size
+from linreg.terms.nodes import is_on_calendar
 from linreg.terms.schema import Batch
 from linreg.training.ledger import (
     Ledger,
@@ -62,7 +63,9 @@ def column_problems(
             if problem:
                 yield f"column {quoted(name)} {problem}"
     for term, codes, names in zip(schema.categories, rows.codes, rows.levels, strict=True):
-        if (seen := ledger.categories.get(loose(term.name))) and not term.categories[0].function:
+        if (seen := ledger.categories.get(loose(term.name))) and not is_on_calendar(
+            term.categories[0]
+        ):
             cells = names.take(codes)
             problem = _emptied(
                 spelling.positions(cells, pa.array([spelling.MISSING])) == 0, seen.missing

@@ -18,7 +18,7 @@ from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.errors import squared_error
 from linreg.summaries.moments import Moments, cross_validation
 from linreg.terms.design import Design
-from linreg.terms.selection import level_name
+from linreg.terms.nodes import level_name
 from linreg.training.holdout import Evaluation
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
@@ -60,7 +60,7 @@ def refit(design: Design, moments: Moments, l1: float, l2: float) -> Floats:
 def diagnose(evaluation: Evaluation, folds: Sequence[Moments]) -> Diagnostics:
     prepared, test = evaluation.selected.prepared, evaluation.test
     model = evaluation.selected.model
-    residuals = test.residuals(model.weights)
+    residuals = test.residuals(model.estimates)
     fold_rmse = [_rmse_after(prepared, rest, [fold])[0] for rest, fold in cross_validation(folds)]
     learning = []
     for count in range(1, len(folds) + 1):
@@ -105,7 +105,9 @@ def _worst_groups(evaluation: Evaluation, residuals: Floats) -> list[Group]:
 
     for term, codes, levels in zip(design.categories, rows.codes, rows.levels, strict=True):
         add(codes, [level_name(term.name, level) for level in levels.to_pylist()])
-    reach = np.abs(evaluation.selected.weights[: len(design.numbers)]) * (design.high - design.low)
+    reach = np.abs(evaluation.selected.estimates[: len(design.numbers)]) * (
+        design.high - design.low
+    )
     for at in np.argsort(-reach)[:5]:
         values, name = rows.numbers[:, at], design.numbers[at].name
         if reach[at] and not np.isnan(values).all():

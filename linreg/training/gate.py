@@ -65,7 +65,7 @@ def identity(fit: Fit, ingested: Ingested, holdout: Holdout, tuning: Tuning) -> 
     roles = (loose(schema.target), loose(schema.weight or ""), schema.intercept)
     aim = (objective.l1, objective.l2, objective.noise, holdout.window)
     specification = digest(sorted(terms), roles, aim)[:16]
-    how = (fit.solver, None if fit.solver == "analytic" else tuning, objective, len(fit.weights))
+    how = (fit.solver, None if fit.solver == "analytic" else tuning, objective, len(fit.estimates))
     sides = (ingested.train.checksum, ingested.test.checksum)
     # The checksums pass over volatile columns, which matter if they are features.
     unseen = fit.prepared.problem.design.required & set(schema.volatile)
@@ -158,7 +158,7 @@ def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> 
 def _unasked_leaks(evaluation: Evaluation, before: Design) -> list[str]:
     """Suspect columns that became features only by turning up in the table."""
     prepared, known = evaluation.selected.prepared, _terms(before)
-    leaks = [] if prepared.schema.closed_by is None else leaking_terms(prepared.problem)
+    leaks = [] if prepared.schema.only_columns is None else leaking_terms(prepared.problem)
     return [name for name in not_among(leaks, known) if not_among(name.split("=")[:1], known)]
 
 
@@ -177,7 +177,7 @@ def _difference(ours: Design, theirs: Design) -> str:
 
 def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
     # The outliers that a robust fit ignores would swamp squared errors.
-    measure = "mae" if evaluation.selected.is_robust else "rmse"
+    measure = "mae" if evaluation.selected.is_student_t else "rmse"
     ours, mean = (getattr(score.test, measure) for score in (evaluation.score, evaluation.baseline))
     wins = ours < mean * (1 - 1e-9)
     return Decision(
@@ -190,7 +190,7 @@ def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
 def _changes(fit: Fit, champion: Model) -> list[Change]:
     """The coefficients that moved most, by their effect on predictions."""
     before, after = champion.coefficients, fit.model.coefficients
-    reach = fit.model.by_name(np.nan_to_num(standardising_factors(fit)))
+    reach = fit.model.by_name(np.nan_to_num(standardising_factors(fit.prepared.problem)))
     moved = {term: abs(value - before.get(term, 0)) * reach[term] for term, value in after.items()}
     largest = sorted(moved, key=moved.__getitem__, reverse=True)[:8]
     dropped = [term for term in before if term not in after][:4]

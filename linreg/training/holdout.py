@@ -97,7 +97,7 @@ def select(fits: Sequence[Fit]) -> tuple[Fit, list[str], str]:
     if not standing:
         raise InputError("every solver diverged; lower `learning_rate`, or leave it out")
     for fit in standing:
-        if fit.is_robust:
+        if fit.is_student_t:
             return fit, [], "it is the robust Student-t fit that was asked for"
     least = min(fit.last.gap for fit in standing)
     tied = [fit for fit in standing if 1 + fit.last.gap <= (1 + least) * (1 + TIE)]
@@ -125,7 +125,10 @@ def evaluate(fits: Sequence[Fit], ingested: Ingested) -> Evaluation:
     mean[design.bias] = train.moments.means()[-1]
     return Evaluation(
         {fit.solver: fit for fit in fits},
-        {fit.solver: Score(train.errors(fit.weights), test.errors(fit.weights)) for fit in fits},
+        {
+            fit.solver: Score(train.errors(fit.estimates), test.errors(fit.estimates))
+            for fit in fits
+        },
         Score(train.errors(mean), test.errors(mean)),
         selected,
         tied,

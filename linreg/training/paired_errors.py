@@ -44,7 +44,9 @@ class Comparison(NamedTuple):
 def compare(evaluation: Evaluation, champion: Model) -> Comparison | None:
     test, split = evaluation.test, champion.split
     chunk = test.batch.chunk
-    theirs = test.rows.target - champion.design.apply(champion.design.read(chunk), champion.weights)
+    theirs = test.rows.target - champion.design.apply(
+        champion.design.read(chunk), champion.estimates
+    )
     names = [column.name for column in split.columns] if split else []
     volatile = evaluation.selected.prepared.schema.volatile
     if split is None or matching(names, volatile) or any(chunk.find(n) is None for n in names):
@@ -53,12 +55,12 @@ def compare(evaluation: Evaluation, champion: Model) -> Comparison | None:
     unseen = np.flatnonzero(~split.trains(split.positions(table)))
     if len(unseen) < _LEAST_ROWS:
         return None
-    power = 1 if evaluation.selected.is_robust else 2
+    power = 1 if evaluation.selected.is_student_t else 2
     weights = test.rows.weight_column()[unseen]
     weights = weights / weights.sum()
     old, new = (
         np.abs(each[unseen]) ** power
-        for each in (theirs, test.residuals(evaluation.selected.weights))
+        for each in (theirs, test.residuals(evaluation.selected.estimates))
     )
     # Errors at the level of rounding are equal.
     floor = (1e-7 * math.sqrt(test.moments.target_variance())) ** power + 1e-300

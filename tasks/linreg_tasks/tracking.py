@@ -15,7 +15,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunI
 from linreg.base.errors import redact
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
-from linreg.inference.coefficients import coefficient_table, strongest
+from linreg.inference.coefficients import strongest
 from linreg.report import story
 from linreg.report.formatting import spreadsheet_text
 from linreg.training.holdout import Score
@@ -71,7 +71,7 @@ def log_values(
 
 def write_tables(run: Run, folder: Path) -> None:
     """Names cannot be metric keys, so the coefficients go into a file."""
-    table = coefficient_table(run.evaluation.selected).drop_columns("standardised_margin")
+    table = run.evaluation.selected.table().drop_columns("standardised_margin")
     terms = pa.array([spreadsheet_text(term) for term in table["term"].to_pylist()], pa.string())
     figures = [pa.array(column.to_numpy(), from_pandas=True) for column in table.columns[1:]]
     pacsv.write_csv(
@@ -135,7 +135,7 @@ def log_run(
 
 
 def run_tags(run: Run) -> dict[str, str]:
-    main = strongest(coefficient_table(run.evaluation.selected), 20).to_pylist()
+    main = strongest(run.evaluation.selected.table(), 20).to_pylist()
     return {
         DESCRIPTION: story.as_markdown(run),
         "selected": run.evaluation.selected.solver,

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
 
-from linreg.model.fitted import writing
+from linreg.model import writing
 from linreg.schema.chunk import Request
 from linreg.sources.files import discover
 from linreg.sources.memory import MemoryTable

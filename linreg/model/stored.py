@@ -1,0 +1,134 @@
+"""The model file. Its names are a promise to users, so they follow no class of the library.
+
+Coefficients stand in one order: the numbers, the indicators of those that can be missing, the
+bias, and every level of every category. To change anything here, add a migration.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct, structs
+
+from linreg.base.arrays import Floats
+from linreg.schema.column_format import ColumnFormat
+from linreg.schema.columns import Column, Kind
+from linreg.terms.design import Design
+from linreg.terms.nodes import Crossing, Product, Term, Within
+
+
+class StoredColumn(Struct, omit_defaults=True):
+    name: str
+    kind: Kind
+    on_calendar: bool = False
+    decimal: str | None = None
+    own_decimal: bool = False
+    unit: str = ""
+    date_order: str | None = None
+    serial_dates: bool = False
+    missing: tuple[str, ...] = ()
+    truth: tuple[str, ...] = ()
+    order: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, column: Column) -> "StoredColumn":
+        return cls(column.name, column.kind, column.on_calendar, **structs.asdict(column.format))
+
+    def restored(self) -> Column:
+        spelling = {name: getattr(self, name) for name in ColumnFormat.__struct_fields__}
+        return Column(self.name, self.kind, "", ColumnFormat(**spelling), False, self.on_calendar)
+
+
+class StoredNumber(Struct, omit_defaults=True):
+    name: str
+    expression: Product | Within
+    fill: float
+    low: float
+    high: float
+    can_be_missing: bool = False
+    ridge: float = 0.0
+
+
+class StoredCategory(Struct, omit_defaults=True):
+    name: str
+    expression: Crossing
+    levels: pa.Array
+    shares: list[float]
+    ridge: float = 0.0
+
+
+class StoredDesign(Struct):
+    target: str
+    intercept: bool
+    match_similar: bool
+    columns: list[StoredColumn]
+    numbers: list[StoredNumber]
+    categories: list[StoredCategory]
+
+    @classmethod
+    def of(cls, design: Design) -> "StoredDesign":
+        incomplete = set(design.incomplete.tolist())
+        ranges = np.column_stack([design.fills, design.low, design.high]).tolist()
+        terms: Any = design.numbers, design.categories
+        return cls(
+            design.target,
+            design.intercept,
+            design.match_similar,
+            list(map(StoredColumn.of, design.columns)),
+            [
+                StoredNumber(term.name, term.node, fill, low, high, at in incomplete, term.ridge)
+                for at, (term, (fill, low, high)) in enumerate(zip(terms[0], ranges, strict=True))
+            ],
+            [
+                StoredCategory(
+                    term.name, term.node, names, design.shares_of(at).tolist(), term.ridge
+                )
+                for at, (term, names) in enumerate(zip(terms[1], design.levels, strict=True))
+            ],
+        )
+
+    def restored(self) -> Design:
+        ranges = np.array([(each.fill, each.low, each.high) for each in self.numbers])
+        fills, low, high = ranges.reshape(-1, 3).T.copy()
+        return Design(
+            self.target,
+            tuple(column.restored() for column in self.columns),
+            tuple(Term(each.name, each.expression, each.ridge) for each in self.numbers),
+            tuple(Term(each.name, each.expression, each.ridge) for each in self.categories),
+            self.intercept,
+            fills,
+            low,
+            high,
+            np.flatnonzero([each.can_be_missing for each in self.numbers]),
+            [each.levels for each in self.categories],
+            np.concatenate([np.zeros(0), *(each.shares for each in self.categories)]),
+            self.match_similar,
+        )
+
+
+class StoredUncertainty(Struct):
+    whitening: Floats
+    absorbed_scales: Floats
+    rows: int
+    freedom: float
+    variance: float
+    noise_scale: float
+    noise_freedom: float
+    standard_errors: Floats
+    robust: bool
+
+
+class StoredSplit(Struct):
+    columns: list[StoredColumn]
+    by_time: bool
+    cutoff: float
+    start: float | None
+
+
+class StoredModel(Struct):
+    format: int
+    solver: str
+    design: StoredDesign
+    coefficients: Floats
+    uncertainty: StoredUncertainty | None
+    split: StoredSplit | None
