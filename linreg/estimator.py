@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import msgspec
 import numpy as np
@@ -19,8 +19,8 @@ from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.base.options import parse
-from linreg.base.settings import Objective, Reading, Roles, Tuning
-from linreg.fitting import SOLVERS, Fit, Prepared, prepare, prepare_moments, run_only_solver
+from linreg.base.settings import Objective, Reading, Roles, SolverName, Tuning
+from linreg.fitting import Fit, Prepared, prepare, prepare_moments, run_only_solver
 from linreg.model.fitted import Model
 from linreg.schema.columns import Column
 from linreg.sources.memory import MemoryTable
@@ -86,8 +86,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         objective, tuning = self._settings(Objective), self._settings(Tuning)
-        if self.solver not in SOLVERS:
-            raise InputError(f"solver must be one of {', '.join(SOLVERS)}, not {self.solver!r}")
+        if self.solver not in (names := get_args(SolverName)):
+            raise InputError(f"solver must be one of {', '.join(names)}, not {self.solver!r}")
         prepared = self._prepare(X, y, sample_weight, objective)
         return self._adopt(run_only_solver(self.solver, prepared, tuning))
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from importlib import import_module
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +17,8 @@ from linreg.inference.coefficients import coefficient_table
 from linreg.inference.uncertainty import uncertainty_of
 from linreg.model.fitted import Model
 from linreg.solvers import degeneracy
-from linreg.solvers.analytic import Analytic
-from linreg.solvers.gradient_descent import GradientDescent
-from linreg.solvers.likelihood import GaussianLikelihood
 from linreg.solvers.penalties import PenaltyPath, choose_penalties
-from linreg.solvers.problem import Problem, Solution, Solver, Status, Step, UnsupportedError
-from linreg.solvers.stochastic import Stochastic
-from linreg.solvers.student import StudentLikelihood
+from linreg.solvers.problem import Problem, Solution, Status, Step, UnsupportedError
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested, ingest
 from linreg.summaries.learning import learn_design
@@ -34,16 +30,6 @@ from linreg.summaries.summary import Sample
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
 from linreg.terms.schema import Schema
-
-SOLVERS: dict[str, Callable[[Objective, Tuning], Solver]] = {
-    "analytic": lambda objective, tuning: Analytic(),
-    "gd": lambda objective, tuning: GradientDescent(tuning),
-    "sgd": lambda objective, tuning: Stochastic("sgd", tuning, batch_size=1),
-    "minibatch": lambda objective, tuning: Stochastic("minibatch", tuning, tuning.batch_size),
-    "mle": lambda objective, tuning: (
-        StudentLikelihood(tuning) if objective.noise == "student-t" else GaussianLikelihood(tuning)
-    ),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,7 +161,7 @@ def prepare_moments(
     design = learn(moments)
     l1, l2, path = choose_penalties(objective, folds, learn)
     rows, probe = rows_for(design) if rows_for else (None, None)
-    problem = Problem(design, moments, rows, probe, l1=l1, l2=l2)
+    problem = Problem(design, moments, rows, probe, l1=l1, l2=l2, noise=objective.noise)
     return Prepared(schema, problem, objective, learn, path, split, remarks)
 
 
@@ -189,9 +175,9 @@ def _first_batch(stream: RowStream) -> Rows:
 
 def run_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit:
     """Raises `UnsupportedError` if the solver cannot minimise the objective."""
-    start = cpu_seconds()
+    solve, start = import_module(f"linreg.solvers.{name}").solve, cpu_seconds()
     with np.errstate(over="ignore", invalid="ignore"):  # diverging is a status
-        solution = SOLVERS[name](prepared.objective, tuning).solve(prepared.problem)
+        solution = solve(prepared.problem, tuning)
     seconds = prepared.problem.factor_seconds + cpu_seconds() - start
     return Fit(name, prepared, solution, seconds)
 

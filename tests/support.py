@@ -6,13 +6,13 @@ import json
 import socket
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from linreg.base.settings import Holdout, Objective, Reading, Roles, Tuning
+from linreg.base.settings import Holdout, Objective, Reading, Roles, SolverName, Tuning
 from linreg.fitting import prepare, run_solver
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 FLIGHTS = ROOT / "data" / "nyc_flights.csv"
 PENGUINS = ROOT / "data" / "penguins_raw.csv"
 SHARED = ROOT.parent / "shared"
-SOLVERS = ["analytic", "gd", "sgd", "minibatch", "mle"]
+SOLVERS = list(get_args(SolverName))
 
 
 def reference_index(folder, name="index.json"):

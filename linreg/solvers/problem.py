@@ -1,10 +1,11 @@
 """What a solver is given, and what it gives back."""
 
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -39,10 +40,11 @@ class Problem:
         *,
         l1: float = 0.0,
         l2: float = 0.0,
+        noise: str = "normal",
     ) -> None:
         """`probe` gives some of the rows cheaply. Without rows, only the summary is used."""
         self.design, self.moments, self.rows, self.probe = design, moments, rows, probe
-        self.l1, self.l2 = l1, l2
+        self.l1, self.l2, self.noise = l1, l2, noise
         start = cpu_seconds()
         self.quadratic = Quadratic.of(design, moments, penalised=bool(l1 or l2))
         self.ridge = Ridge.of(self.quadratic, l2)
@@ -131,8 +133,12 @@ class Solution:
     notices: list[str] = field(default_factory=list)
 
 
-class Solver(Protocol):
-    def solve(self, problem: Problem) -> Solution: ...
+def information_criteria(log_likelihood: float, parameters: float, rows: int) -> dict[str, float]:
+    return {
+        "log_likelihood": log_likelihood,
+        "aic": 2 * parameters - 2 * log_likelihood,
+        "bic": parameters * math.log(rows) - 2 * log_likelihood,
+    }
 
 
 class UnsupportedError(Exception):

@@ -6,7 +6,6 @@ shows that the distance left is larger than that noise.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,42 +24,36 @@ _KEPT_CELLS = 8_000_000  # a table this small is mapped once, not once an epoch
 Block = tuple[Floats, Codes, Floats, Floats]  # dense coordinates, absorbed codes, targets, weights
 
 
-@dataclass(frozen=True)
-class Stochastic:
-    name: str
-    tuning: Tuning
-    batch_size: int | None  # None suits it to the table
-
-    def solve(self, problem: Problem) -> Solution:
-        if problem.l1:
-            raise UnsupportedError("noisy steps never leave a coefficient at exactly zero")
-        count, size = problem.moments.rows, max(problem.factor.rank, 1)
-        # Close enough that the coefficients are well within a standard error of the optimum.
-        progress = Progress(problem, self.name, tolerance=min(2e-5, 0.1 * size / count))
-        batch = self.batch_size or int(np.clip(count // (1000 * size), 32, 256))
-        descent = _Descent(problem, self.tuning, min(batch, count))
-        random = np.random.default_rng(self.tuning.seed)
-        progress.record(descent.point(), 0)
-        caution = 1.0
-        for epoch in range(self.tuning.max_epochs or int(np.clip(2e8 // count, 50, 5000))):
-            before = max(progress.gap, 1e-300)
-            # Noise leaves a gap of size / t within an epoch, and (count · size)² / t⁴ at its end.
-            quiet = min(size / before, (count * size) ** 0.5 / before**0.25)
-            descent.clock = descent.least_clock + caution * quiet
-            done, next_look = 0, descent.clock
-            for rows in descent.epoch(random):
-                done += rows
-                if next_look <= done < count and (epoch == 0 or progress.gap > 1):
-                    progress.record(descent.point(), epoch + done / count)
-                    if progress.status == "diverged":
-                        return progress.solution()
-                    if progress.gap > 20 * size / descent.clock and done < count / 2:
-                        descent.clock = descent.least_clock + size / progress.gap
-                    next_look = done + max(descent.clock, done / 4)
-            if progress.record(descent.point(), epoch + 1):
-                break
-            caution = caution * 2 if progress.gap > before else max(1, caution * 0.8)
-        return progress.solution()
+def descend(problem: Problem, tuning: Tuning, name: str, batch_size: int | None) -> Solution:
+    if problem.l1:
+        raise UnsupportedError("noisy steps never leave a coefficient at exactly zero")
+    count, size = problem.moments.rows, max(problem.factor.rank, 1)
+    # Close enough that the coefficients are well within a standard error of the optimum.
+    progress = Progress(problem, name, tolerance=min(2e-5, 0.1 * size / count))
+    batch = batch_size or int(np.clip(count // (1000 * size), 32, 256))
+    descent = _Descent(problem, tuning, min(batch, count))
+    random = np.random.default_rng(tuning.seed)
+    progress.record(descent.point(), 0)
+    caution = 1.0
+    for epoch in range(tuning.max_epochs or int(np.clip(2e8 // count, 50, 5000))):
+        before = max(progress.gap, 1e-300)
+        # Noise leaves a gap of size / t within an epoch, and (count · size)² / t⁴ at its end.
+        quiet = min(size / before, (count * size) ** 0.5 / before**0.25)
+        descent.clock = descent.least_clock + caution * quiet
+        done, next_look = 0, descent.clock
+        for rows in descent.epoch(random):
+            done += rows
+            if next_look <= done < count and (epoch == 0 or progress.gap > 1):
+                progress.record(descent.point(), epoch + done / count)
+                if progress.status == "diverged":
+                    return progress.solution()
+                if progress.gap > 20 * size / descent.clock and done < count / 2:
+                    descent.clock = descent.least_clock + size / progress.gap
+                next_look = done + max(descent.clock, done / 4)
+        if progress.record(descent.point(), epoch + 1):
+            break
+        caution = caution * 2 if progress.gap > before else max(1, caution * 0.8)
+    return progress.solution()
 
 
 class _Descent:

@@ -1,7 +1,6 @@
 """Maximum likelihood under Student-t noise, which outliers in the target hardly move."""
 
 import math
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,8 +8,13 @@ import numpy as np
 from linreg.base.arrays import Floats
 from linreg.base.settings import Tuning
 from linreg.solvers.factor import Factor
-from linreg.solvers.likelihood import information_criteria
-from linreg.solvers.problem import Problem, Progress, Solution, UnsupportedError
+from linreg.solvers.problem import (
+    Problem,
+    Progress,
+    Solution,
+    UnsupportedError,
+    information_criteria,
+)
 from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.moments import Moments
 from linreg.terms.rows import Rows
@@ -21,51 +25,46 @@ _FREEDOM_RANGE = (1.0, 200.0)
 _BIN_SHIFT, _FIRST_BIN, _BINS = 45, (1023 - 40) << 7, 120 << 7
 
 
-@dataclass(frozen=True)
-class StudentLikelihood:
+def solve(problem: Problem, tuning: Tuning) -> Solution:
     """Expectation–maximisation over the weights, the scale σ and the degrees of freedom ν.
 
     Each step is a least-squares fit in which a row counts (ν + 1) / (ν + r²/σ²) times.
     """
-
-    tuning: Tuning
-
-    def solve(self, problem: Problem) -> Solution:
-        if problem.penalised:
-            raise UnsupportedError("the Student-t likelihood takes no penalty")
-        base, design, count = problem.quadratic, problem.design, problem.moments.rows
-        progress = Progress(problem, "mle", tolerance=0)
-        rows = problem.shuffler(self.tuning.seed)
-        point = np.zeros(base.size)
-        least_variance = max(problem.resolution * 1e-8, 1e-290)
-        variance, freedom = max(base.target_spread, least_variance), 4.0
-        previous, settled = -math.inf, False
-        progress.record(point, 0)
-        for step in range(self.tuning.max_epochs or _MOST_STEPS):
-            look = partial(_weigh, problem, base.coefficients(point), variance, freedom)
-            parts: list[Moments] = []
-            total, tally = 0.0, np.zeros((2, _BINS))
-            for moments, log_density, its_tally in rows.map(look):
-                parts = [Moments.merge([*parts, moments])]
-                total, tally = total + log_density, tally + its_tally
-            log_likelihood = total - count * math.log(variance) / 2
-            if settled := abs(log_likelihood - previous) < max(1e-7, 1e-9 * count):
-                break
-            previous = log_likelihood
-            weighted = Quadratic.of(design, parts[0])
-            factor = Factor.cholesky(weighted)
-            point = _moved(factor.minimum, weighted, base)
-            progress.record(point, step + 1)
-            sums, weights = tally[:, tally[1] > 0]
-            freedom, stretch = _best_freedom(sums / weights, weights, freedom)
-            variance = max(factor.floor * stretch, least_variance)
-            if settled := variance == least_variance:  # most rows fit exactly
-                break
-        solution = progress.solution()
-        solution.status = "converged" if settled else "not_converged"
-        criteria = information_criteria(log_likelihood, problem.factor.rank + 2, count)
-        solution.details = {"sigma": math.sqrt(variance), "nu": freedom} | criteria
-        return solution
+    if problem.penalised:
+        raise UnsupportedError("the Student-t likelihood takes no penalty")
+    base, design, count = problem.quadratic, problem.design, problem.moments.rows
+    progress = Progress(problem, "mle", tolerance=0)
+    rows = problem.shuffler(tuning.seed)
+    point = np.zeros(base.size)
+    least_variance = max(problem.resolution * 1e-8, 1e-290)
+    variance, freedom = max(base.target_spread, least_variance), 4.0
+    previous, settled = -math.inf, False
+    progress.record(point, 0)
+    for step in range(tuning.max_epochs or _MOST_STEPS):
+        look = partial(_weigh, problem, base.coefficients(point), variance, freedom)
+        parts: list[Moments] = []
+        total, tally = 0.0, np.zeros((2, _BINS))
+        for moments, log_density, its_tally in rows.map(look):
+            parts = [Moments.merge([*parts, moments])]
+            total, tally = total + log_density, tally + its_tally
+        log_likelihood = total - count * math.log(variance) / 2
+        if settled := abs(log_likelihood - previous) < max(1e-7, 1e-9 * count):
+            break
+        previous = log_likelihood
+        weighted = Quadratic.of(design, parts[0])
+        factor = Factor.cholesky(weighted)
+        point = _moved(factor.minimum, weighted, base)
+        progress.record(point, step + 1)
+        sums, weights = tally[:, tally[1] > 0]
+        freedom, stretch = _best_freedom(sums / weights, weights, freedom)
+        variance = max(factor.floor * stretch, least_variance)
+        if settled := variance == least_variance:  # most rows fit exactly
+            break
+    solution = progress.solution()
+    solution.status = "converged" if settled else "not_converged"
+    criteria = information_criteria(log_likelihood, problem.factor.rank + 2, count)
+    solution.details = {"sigma": math.sqrt(variance), "nu": freedom} | criteria
+    return solution
 
 
 def _weigh(

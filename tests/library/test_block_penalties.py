@@ -1,21 +1,21 @@
 """Each term can have a penalty of its own, and every solver minimises the same objective."""
 
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
 from msgspec.structs import replace
 
-from linreg.base.settings import Objective, Tuning
-from linreg.fitting import SOLVERS
+from linreg.base.settings import Tuning
 from linreg.solvers.problem import Problem
 from linreg.summaries.learning import learn_design
 from linreg.summaries.stream import HeldRows
-from support import SOLVERS as NAMES
-from support import houses, ingested, save
+from support import SOLVERS, houses, ingested, save
 
 
 @pytest.mark.parametrize("shops", [5, 90])
-@pytest.mark.parametrize("solver", NAMES)
+@pytest.mark.parametrize("solver", SOLVERS)
 def test_strengths_by_term_match_a_direct_solve(shops, solver):
     table = houses(1500).drop(columns="date").assign(shop=[f"s{at % shops}" for at in range(1500)])
     data, strengths = ingested(save(table)), {"area": 300.0, "rooms": 0, "city": 0, "shop": 40.0}
@@ -27,7 +27,7 @@ def test_strengths_by_term_match_a_direct_solve(shops, solver):
     design = learn_design(schema, moments := data.train.moments())
     rows = design.align(schema.read_typed(data.train.sample.table).rows)
     problem = Problem(design, moments, HeldRows(rows), lambda: rows)
-    solution = SOLVERS[solver](Objective(), Tuning()).solve(problem)
+    solution = import_module(f"linreg.solvers.{solver}").solve(problem, Tuning())
 
     seen = data.train.sample.table.to_pandas()
     X = pd.get_dummies(seen[list(strengths)], prefix_sep="=").astype(float)

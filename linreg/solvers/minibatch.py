@@ -1,0 +1,9 @@
+"""Minibatch descent: some random rows a step, by default more for a longer table."""
+
+from linreg.base.settings import Tuning
+from linreg.solvers.problem import Problem, Solution
+from linreg.solvers.stochastic import descend
+
+
+def solve(problem: Problem, tuning: Tuning) -> Solution:
+    return descend(problem, tuning, "minibatch", tuning.batch_size)
