@@ -1,5 +1,6 @@
 import os
 
+import numba  # noqa: F401  (once it is loaded, kernels run compiled on the smallest table too)
 import pytest
 
 for name in list(os.environ):

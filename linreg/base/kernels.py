@@ -1,12 +1,13 @@
 """Numba kernels that release the GIL and are cached on disk, where there is a place for it.
 
-Loading numba takes half a second, longer than the interpreter needs for a tiny table. So a
-short-lived process can let the same functions run uncompiled for a small allowance of work.
+Loading numba takes half a second, longer than the interpreter needs for a tiny table. So until
+something has loaded it, each kernel does its first few cells uncompiled, with the same result.
 """
 
+import sys
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -19,25 +20,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 INTERPRETED_CELLS = 40_000
 _compiling = threading.Lock()
-_unregistered_helpers: list[Callable[..., Any]] = []
 
 
 class Kernel(Generic[P, R]):
     """A compiled function whose first argument is an array that measures the work."""
 
-    _allowance = 0
-
     def __init__(self, function: Callable[P, R], *, reorder: bool = False) -> None:
-        self._function = function
-        self._reorder = reorder
+        self._function, self._reorder = function, reorder
+        self._cells = 0
         self._dispatcher: Any = None
         self._compiled: set[tuple[Any, ...]] = set()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         # Reordered sums round differently when compiled, and results must repeat exactly.
-        if Kernel._allowance > 0 and not self._reorder:
-            Kernel._allowance -= np.size(args[0])  # type: ignore[arg-type]
-            if Kernel._allowance > 0:
+        if "numba" not in sys.modules and not self._reorder:
+            self._cells += np.size(args[0])  # type: ignore[arg-type]
+            if self._cells < INTERPRETED_CELLS:
                 with np.errstate(all="ignore"):
                     return self._function(*args, **kwargs)
         signature = _kinds(args)
@@ -50,11 +48,8 @@ class Kernel(Generic[P, R]):
     def _compile(self, args: tuple[Any, ...]) -> None:
         with _compiling, uncounted():
             import numba
-            from numba.extending import register_jitable
 
-            Kernel._allowance = 0
-            while _unregistered_helpers:
-                register_jitable(_unregistered_helpers.pop())
+            _register_helpers(self._function.__module__)
             jit = partial(
                 numba.njit,
                 self._function,
@@ -71,6 +66,15 @@ class Kernel(Generic[P, R]):
                 self._dispatcher.compile(types)
 
 
+@cache
+def _register_helpers(module: str) -> None:
+    from numba.extending import register_jitable
+
+    for each in list(vars(sys.modules[module]).values()):
+        if getattr(each, "is_kernel_helper", False):
+            register_jitable(each)
+
+
 def _kinds(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(
         (each.dtype, each.flags.num)
@@ -80,10 +84,6 @@ def _kinds(values: tuple[Any, ...]) -> tuple[Any, ...]:
         else type(each)
         for each in values
     )
-
-
-def interpret_small_work() -> None:
-    Kernel._allowance = INTERPRETED_CELLS
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:
@@ -97,6 +97,6 @@ def vector_kernel(function: Callable[P, R]) -> Kernel[P, R]:
 
 
 def kernel_helper(function: Function) -> Function:
-    """Lets kernels call a plain function."""
-    _unregistered_helpers.append(function)
+    """Lets kernels of the same module call a plain function."""
+    vars(function)["is_kernel_helper"] = True
     return function

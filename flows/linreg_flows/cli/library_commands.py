@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 
 from linreg.base.errors import InputError
-from linreg.base.kernels import interpret_small_work
 from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
 from linreg.base.storage import write_atomically
 from linreg.model import scoring, writing
@@ -32,7 +31,6 @@ def fit(options: dict[str, Any], output: Path | None, as_json: bool) -> int:
     )
     files = discover(locations(options.get("data")))
     _refuse_overwriting(output, files)
-    interpret_small_work()
     with progress("Fitting"):
         result = fit_table(
             Dataset(files, parse(Reading, options)), roles, solver, objective, tuning
@@ -70,7 +68,6 @@ def predict(
             counts["flagged"] += scoring.flagged_rows(table)
             yield table
 
-    interpret_small_work()
     if as_json and not output:
         added = ["prediction", "flags", *(["lower", "upper"] if interval else [])]
         columns = pa.concat_tables(table.select(added) for table in counted()).to_pydict()
