@@ -204,7 +204,7 @@ def _fault(value: str, form: ColumnFormat, decimal: str | None) -> str:
                 "column is written so, name it in `numeric` or, for levels, in `categorical`"
             )
         if "," in value or "." in value:
-            return "whose mark could be a decimal one or could group thousands; say with `decimal`"
+            return "whose mark could be a decimal one or group thousands; say which with `decimal`"
     return (
         "which is not a number like the others; mend the cell, name its text in `missing`, leave "
         "the column out with `exclude` or, if it is a feature with levels, name it in `categorical`"

@@ -51,7 +51,7 @@ _ORDERED = {
 _IN_SOME_ORDER = r"\d\d?[-/]\d\d?[-/](?:\d\d){1,2}|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _PARTS = (
-    rf"^{_WEEKDAY}(?P<day>.*?)(?:(?:,? +|t)(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
+    rf"^{_WEEKDAY}(?P<day>.*?)(?:(?:,? +|[t:])(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)? ?(?P<half>[ap]m)? ?"
     r"(?P<zone>[a-z]*) ?(?:(?P<sign>[-+])(?P<ahead>\d\d?):?(?P<ahead_minutes>\d\d)?)?)?$"
 )
@@ -67,7 +67,7 @@ _ZONES = {
 
 def looks_like_date(text: pa.Array) -> pa.Array:
     day = "|".join([_IN_SOME_ORDER, *(each for each in _CERTAIN if each != _CERTAIN[1])])
-    shape = rf"^{_WEEKDAY}(?:{day})(?:(?:,? +|t)\d\d?:\d\d.*)?$|{COMPACT}"
+    shape = rf"^{_WEEKDAY}(?:{day})(?:(?:,? +|[t:])\d\d?:\d\d.*)?$|{COMPACT}"
     return pc.match_substring_regex(text, shape, ignore_case=True)
 
 

@@ -26,8 +26,8 @@ _CODE_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|sku|zip|zip ?_?code|post(al)? ?_?code))$|[a-z](Id|ID)$"
 )
 _DATE_NAME = re.compile(
-    r"(?i:(^|[\W_])(date(time)?|fecha|timestamp|dob)($|[\W_])|datum$|^day$|ed[_ ](at|on)$)"
-    r"|[a-z]Date$"
+    r"(?i:(^|[\W_])((?<![\W_]to.)date(time)?|fecha|timestamp|dob)($|[\W_])|datum$|^day$"
+    r"|ed[_ ](at|on)$)|[a-z](?<!To)Date$"
 )
 
 

@@ -40,7 +40,8 @@ _WITH_UNIT = (
 )
 _SIGNS = {
     rf"^({_CURRENCY}?) ?\((.*\d.*)\)( ?{_MEASURE}|)$": r"-\1\2\3",  # accountants' brackets
-    rf"^({_CURRENCY}? ?[\d.,'’ ]*\d) ?([-+])( ?{_MEASURE}|)$": r"\2\1\3",
+    rf"^({_CURRENCY}? ?[\d.,'’ ]*\d) ?-( ?{_MEASURE}|)$": r"-\1\2",
+    rf"^({_CURRENCY}? ?[\d.,'’ ]*[.,]\d\d?) ?\+( ?{_MEASURE}|)$": r"\1\2",  # 65+ is a bound
     r"^[–‒‑‐△▲]": "-",
 }
 _CLOCKS = {
@@ -51,10 +52,10 @@ _CLOCKS = {
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most of the cells call for, if any can be read in only one way."""
+    """The mark that the first cells call for, if any can be read in only one way."""
     votes = 0
     for cell in cells:
-        if "." in cell or "," in cell:
+        if abs(votes) < 8 and ("." in cell or "," in cell):
             number = " ".join(cell.strip("$€£%()-+ \xa0").split())
             votes += bool(_COMPILED["point"].match(number)) - bool(_COMPILED["comma"].match(number))
     return None if not votes else "point" if votes > 0 else "comma"
@@ -97,12 +98,11 @@ def looks_numeric(text: pa.Array) -> pa.Array:
 
 
 def clock_shape(text: pa.Array) -> str | None:
-    """The shape of clock that most of the tidy cells have, if any."""
-    filled = len(text) - text.null_count
-    for unit, pattern in _CLOCKS.items():
-        if 2 * pc.match_substring_regex(text, pattern).true_count > filled:
-            return unit
-    return None
+    """The one shape of clock that most tidy cells have. Beside 1:02:10, 59:30 is in doubt."""
+    found = {unit: pc.match_substring_regex(text, each) for unit, each in _CLOCKS.items()}
+    units = [unit for unit, cells in found.items() if cells.true_count]
+    is_usual = len(units) == 1 and found[units[0]].true_count > found[units[0]].false_count
+    return units[0] if is_usual else None
 
 
 def parse(text: pa.Array, decimal: str | None, unit: str) -> tuple[pa.Array, pa.Array | None]:

@@ -204,8 +204,6 @@ def _hive_keys(path: str) -> Constants:
 
 def _with_telling_keys(files: list[DataFile]) -> list[DataFile]:
     """A key in the locations themselves is a column if all files have it, and it varies."""
-    if not any(file.spare_constants for file in files):
-        return files
     keys = [dict(file.spare_constants + file.constants) for file in files]
     telling = [
         name

@@ -1,8 +1,8 @@
 """Settles, from all of a column's cells, what its first ones or a model's formats leave open."""
 
 import threading
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -16,6 +16,8 @@ from linreg.schema.columns import Column, UnexpectedValueError, typed_table
 from linreg.schema.guessing import Context, reformat
 from linreg.sources.partition import Partition
 
+_CENSUS_BYTES = 256 * 2**20  # shared by the columns, of which none gets over an eighth
+
 
 def take_census(
     partition: Partition, names: Sequence[str], anchors: Sequence[str], options: Reading
@@ -27,19 +29,24 @@ def take_census(
         return {name: Census.of(cells or nothing) for name, cells in found.items()}
 
     request = Request(tuple(anchors), options, wanted=frozenset(names))
-    return merge_censuses(ordered_map(count, partition.chunks(request)), batch=16)
+    return merge_censuses(ordered_map(count, partition.chunks(request)))
 
 
-def merge_censuses(parts: Iterable[Mapping[str, Census]], batch: int = 64) -> dict[str, Census]:
-    """Stops counting a column once it has more distinct values than a category may."""
-    remaining: Iterator[Mapping[str, Census]] = iter(parts)
-    totals = dict(next(remaining))
-    while (names := [name for name in totals if len(totals[name].values) <= limits.LEVELS]) and (
-        group := list(islice(remaining, batch))
-    ):
-        for name in names:
-            totals[name] = Census.merge([totals[name], *(part[name] for part in group)])
-    return totals
+def merge_censuses(parts: Iterable[Mapping[str, Census]]) -> dict[str, Census]:
+    """Stops counting a column once it has more distinct values, or text, than a category may."""
+    waiting: dict[str, list[Census]] = defaultdict(list)
+    full: set[str] = set()
+    for part in parts:
+        room = _CENSUS_BYTES // max(len(part), 8)
+        for name in part.keys() - full:
+            (group := waiting[name]).append(part[name])
+            if len(group) > 16 or sum(each.values.nbytes for each in group[1:]) > room / 2:
+                group[:] = [Census.merge(group)]
+            if len(group[0].values) > limits.LEVELS or group[0].values.nbytes > room:
+                full.add(name)
+        if len(full) == len(part):
+            break
+    return {name: Census.merge(waiting[name]) for name in sorted(waiting)}
 
 
 class SettlingReader:

@@ -38,9 +38,6 @@ class StoredTypes:
             and index["name"] not in schema.names
         }
 
-    def converts(self, name: str) -> bool:
-        return name in self._conversions
-
     def restore(self, table: pa.Table) -> pa.Table:
         for at, name in enumerate(table.column_names if self._conversions else ()):
             if convert := self._conversions.get(name):

@@ -54,11 +54,13 @@ class Extremes(Struct):
     def placeholders(self) -> list[str]:
         if self.rows < _LEAST_ROWS or self.low == self.high:
             return []
-        # A long tail ends in 99 by chance, but not twice.
+        # A long tail ends in 99 by chance, but not twice. Among 49 and 299, 999 is one more price.
+        are_prices = all(f"{end:.12g}".endswith("9") for end in (self.low, self.high))
         return sorted(
             text
             for text, count in self.suspects.items()
             if self.sets_apart(float(text)) and (count > 1 or abs(float(text)) > 100)
+            if not (are_prices and 0 < float(text) < 20 * self.high)
         )
 
 

@@ -61,7 +61,8 @@ def _cut(stream: Any, label: str, size: int, quoted_lines: bool) -> Iterator[byt
         wanted = size
         # Blank lines at the very end stay with the last record, so that it is seen to be last.
         end = _line_start(fresh, len(fresh) - min(4096, len(fresh) // 2))
-        if len(rest) + (_first_line_end(fresh) if end else len(fresh)) > limits.LINE_BYTES:
+        first_end = fresh.find(b"\n" if b"\n" in fresh else b"\r") if end else len(fresh)
+        if len(rest) + first_end > limits.LINE_BYTES:
             raise InputError(
                 f"{label} has a line longer than the limit of {limits.LINE_BYTES >> 20} MiB; "
                 "leave out the column with the long text, or save the table as Parquet"
@@ -84,11 +85,6 @@ def _read(stream: Any, size: int, label: str) -> bytes:
         raise InputError(f"{label} is not in the given `encoding`: {error}") from None
     except (EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
         raise OSError(str(error)) from None
-
-
-def _first_line_end(data: bytes) -> int:
-    newline = data.find(b"\n")
-    return newline if newline >= 0 else data.find(b"\r")
 
 
 def _line_start(data: bytes, before: int) -> int:

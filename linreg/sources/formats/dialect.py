@@ -71,7 +71,8 @@ def find_dialect(block: bytes, label: str, request: Request) -> Dialect:
         separators = [each for each in (*_SEPARATORS, *spaced) if each in text]
         options = [_Candidate(text, each, anchors) for each in separators]
         best = max(options or [_Candidate(text, ",", anchors)], key=_Candidate.merit)
-        if best.anchored and best.index == 0 and best.separator == "," and '"' not in text:
+        is_plain = best.separator == "," and b'"' not in b"".join(lines[1:])
+        if best.anchored and best.index == 0 and is_plain:
             break
     if not best.rows:
         raise InputError(f"{label} holds no table")
@@ -98,7 +99,7 @@ class _Candidate:
     def __init__(self, text: str, separator: str, anchors: set[str]) -> None:
         self.separator = separator
         self.rows = [row for row in records(text, separator) if not is_blank(row[1])]
-        filled = [sum(bool(field.strip()) for field in fields) for _, fields in self.rows]
+        filled = [sum(map(bool, map(str.strip, fields))) for _, fields in self.rows]
         usual = Counter(filled[len(filled) // 2 :]).most_common(1)[0][0] if filled else 0
         # A title or a note may mention the target too, but it is narrower than the table.
         wide = [

@@ -1,7 +1,7 @@
 """One reader per file format, chosen by the file's first bytes or else its ending."""
 
-import codecs
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -11,14 +11,12 @@ import pyarrow.fs as pafs
 
 from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading
-from linreg.schema.chunk import (
-    PendingChunk,
-    Request,
-)
+from linreg.schema.chunk import PendingChunk, Request
 from linreg.sources.formats import arrow_files, delimited, json_lines, parquet, sheets, signatures
 from linreg.sources.unpacking import BoundedStream
 
 Reader = Callable[[pafs.FileSystem, str, str, Request], Iterator[PendingChunk]]
+_Format = Callable[[Any, str, Request], Iterator[PendingChunk]]
 
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _ARCHIVES = (".xz", ".zip")
@@ -26,7 +24,8 @@ _ARCHIVES = (".xz", ".zip")
 
 def read(filesystem: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[Any]:
     ending = signed_ending(filesystem, path) or _ending(path)
-    return _OTHER_READERS.get(ending, _READERS.get(ending, _text))(filesystem, path, label, request)
+    reader = _OTHER_READERS.get(ending) or _READERS.get(ending, _READERS[".csv"])
+    return reader(filesystem, path, label, request)
 
 
 def signed_ending(filesystem: pafs.FileSystem, path: str) -> str | None:
@@ -52,12 +51,12 @@ def _open_text(filesystem: pafs.FileSystem, path: str, label: str, options: Read
     else:
         stream = filesystem.open_input_stream(path, compression=_CODECS.get(suffix))
     try:
-        encoding = codecs.lookup(options.encoding).name
+        "a".encode(options.encoding)  # unlike a look-up, this refuses codecs such as hex
     except LookupError:
         raise InputError(f"`encoding` {quoted(options.encoding)} is not known") from None
-    text = pa.transcoding_input_stream(stream, encoding, "utf-8")
+    text = pa.transcoding_input_stream(stream, options.encoding, "utf-8")
     if suffix in (*_CODECS, *_ARCHIVES):
-        return BoundedStream(text, filesystem.get_file_info(path).size, label)
+        return closing(BoundedStream(text, filesystem.get_file_info(path).size, label))
     return text
 
 
@@ -77,25 +76,17 @@ def _unarchived(file: Any, suffix: str, label: str) -> Any:
     return archive.open(members[0])
 
 
-def _text(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
-    return delimited.read(partial(_open_text, fs, path, label, request.options), label, request)
+def _text(
+    reader: _Format, fs: pafs.FileSystem, path: str, label: str, request: Request
+) -> Iterator[PendingChunk]:
+    return reader(partial(_open_text, fs, path, label, request.options), label, request)
 
 
 def _typed(
-    reader: Callable[[Any, str, Request], Iterator[PendingChunk]],
-    fs: pafs.FileSystem,
-    path: str,
-    label: str,
-    request: Request,
+    reader: _Format, fs: pafs.FileSystem, path: str, label: str, request: Request
 ) -> Iterator[PendingChunk]:
     with fs.open_input_file(path) as stream:
         yield from reader(stream, label, request)
-
-
-def _json_lines(
-    fs: pafs.FileSystem, path: str, label: str, request: Request
-) -> Iterator[PendingChunk]:
-    return json_lines.read(partial(_open_text, fs, path, label, request.options), label, request)
 
 
 def _excel(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[PendingChunk]:
@@ -105,14 +96,14 @@ def _excel(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iter
 
 
 _READERS: dict[str, Reader] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab"), _text),
+    **dict.fromkeys((".csv", ".tsv", ".tab"), partial(_text, delimited.read)),
     **dict.fromkeys((".parquet", ".pq", ".parq"), partial(_typed, parquet.read)),
     **dict.fromkeys(
         (".arrow", ".arrows", ".feather", ".ipc"), partial(_typed, arrow_files.read_arrow)
     ),
     ".orc": partial(_typed, arrow_files.read_orc),
-    **dict.fromkeys((".jsonl", ".ndjson"), _json_lines),
+    **dict.fromkeys((".jsonl", ".ndjson"), partial(_text, json_lines.read)),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _excel),
 }
 # Read when named, but in a folder such a file is more often metadata than data.
-_OTHER_READERS: dict[str, Reader] = {".json": _json_lines}
+_OTHER_READERS: dict[str, Reader] = {".json": _READERS[".jsonl"]}

@@ -33,7 +33,7 @@ def sheet_rows(data: bytes, label: str, request: Request) -> list[list[Any]]:
         if any(loose(str(cell)) in anchors for row in sheet.to_python(nrows=100) for cell in row)
     ]
     if len(holding) > 1:
-        raise InputError(f"{label}: sheets {listed(holding)} could each be meant; give `sheet`")
+        raise InputError(f"{label}: sheets {listed(holding)} may be meant; name one in `sheet`")
     sheet = sheets[next(iter(holding or sheets))]
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
     if knows_merges:
