@@ -15,6 +15,8 @@ from linreg.base.settings import Reading
 
 UNNAMED = "Unnamed: "
 HEAD_ROWS = 2048
+# The type of an oversized column in a head, where its cells are left out.
+OVERSIZED = pa.opaque(pa.null(), "oversized", "linreg")
 
 
 @dataclass(frozen=True)

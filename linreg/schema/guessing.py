@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from linreg.base.settings import Reading
 from linreg.schema import dates, levels, missing, numbers
 from linreg.schema.census import Census
-from linreg.schema.chunk import UNNAMED
+from linreg.schema.chunk import OVERSIZED, UNNAMED
 from linreg.schema.column_format import ColumnFormat
 from linreg.schema.columns import ZERO_PADDED, Column, is_flat, is_text
-from linreg.sources.unpacking import OVERSIZED
 
 IDENTIFIER = "looks like an identifier"
 MIXED = "holds both numbers and words"

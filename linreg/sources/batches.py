@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from linreg.schema.chunk import (
     HEAD_ROWS,
+    OVERSIZED,
     Chunk,
     PendingChunk,
     Request,
@@ -16,7 +17,7 @@ from linreg.schema.chunk import (
     without_views,
 )
 from linreg.sources.stored_types import StoredTypes
-from linreg.sources.unpacking import OVERSIZED, LongValues, refuse_oversized
+from linreg.sources.unpacking import LongValues, refuse_oversized
 
 BATCH_BYTES = 32 * 2**20  # of long values
 

@@ -12,8 +12,6 @@ import pyarrow.compute as pc
 from linreg.base import limits
 from linreg.base.errors import InputError, listed
 
-# The type of an oversized column in a head, where its cells are left out.
-OVERSIZED = pa.opaque(pa.null(), "oversized", "linreg")
 _RECORD_BATCH, _DICTIONARY_BATCH = 3, 2
 
 
