@@ -5,12 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from linreg.base.errors import InputError
+    from linreg.comparison import compare
     from linreg.estimator import LinearRegression
     from linreg.model.fitted import Model
 
-__all__ = ["InputError", "LinearRegression", "Model"]
+__all__ = ["InputError", "LinearRegression", "Model", "compare"]
 
-_HOMES = {"InputError": "base.errors", "LinearRegression": "estimator", "Model": "model.fitted"}
+_HOMES = {
+    "InputError": "base.errors",
+    "LinearRegression": "estimator",
+    "Model": "model.fitted",
+    "compare": "comparison",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,12 +10,12 @@ from uuid import UUID
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import StateType, TaskRun
+from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Crashed
 
 from linreg_flows import searches
-from linreg_tasks import declaring
 from linreg_tasks.deadline import within
 from linreg_tasks.workspace import is_dead, owner
 
@@ -36,7 +36,18 @@ def _named(tags: Iterable[str], prefix: str) -> list[str]:
     return [tag.removeprefix(prefix) for tag in tags if tag.startswith(prefix)]
 
 
-def end_with_scheduler(tags: Iterable[str]) -> None:
+def claim_run() -> UUID:
+    """Names this process as the owner of the current flow run."""
+    context = FlowRunContext.get()
+    assert context is not None and context.flow_run is not None
+    if owner_tag() not in (run := context.flow_run).tags:
+        with get_client(sync_client=True) as client:
+            client.update_flow_run(run.id, tags=[*run.tags, owner_tag()])
+    _end_with_scheduler(run.tags)
+    return run.id
+
+
+def _end_with_scheduler(tags: Iterable[str]) -> None:
     """Left behind by a killed scheduler, a run would wait for its server and keep the one slot."""
 
     def watch(scheduler: str) -> None:
@@ -61,7 +72,7 @@ def close_abandoned(flow_name: str) -> None:
                 )
 
 
-def flush(flow_run_id: UUID | None, seconds: float) -> None:
+def flush(flow_run_id: UUID | None, started: set[UUID], seconds: float) -> None:
     """Task states travel as events. Waits until the server has them, before it may be stopped."""
 
     def wait() -> None:
@@ -70,7 +81,6 @@ def flush(flow_run_id: UUID | None, seconds: float) -> None:
         APILogWorker.drain_all()
         if flow_run_id is None:
             return
-        started = declaring.started.pop(flow_run_id, set())
         with get_client(sync_client=True) as client:
             while time.monotonic() < deadline:
                 runs = searches.task_runs(client, flow_run_id)

@@ -1,34 +1,31 @@
-"""Wires the steps: ingest → check → features → five fits → evaluate → gate → report → track."""
+"""The pipeline: ingest, check, features with the bias column, fits, evaluate, decide, track."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from uuid import UUID
 
-from prefect import get_client
-from prefect.context import FlowRunContext, TagsContext
+from prefect.artifacts import create_markdown_artifact
+from prefect.context import TagsContext
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
-from prefect.task_runners import TaskRunner
 from prefect.utilities.annotations import opaque
 
 from linreg.base.errors import ServiceError, redact
 from linreg.base.parallel import checkpoint, single_threaded_blas
-from linreg.base.storage import writing
-from linreg.fitting import Fit, Prepared, run_solver
+from linreg.report import results, story
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
 from linreg.training import gate
-from linreg.training.run import Run
-from linreg_flows import housekeeping, results
-from linreg_flows.options import Training
+from linreg.training.run import Run, fits_among, solver_notices
+from linreg.training.settings import Training
+from linreg_flows import housekeeping
 from linreg_flows.runners import task_runner
-from linreg_flows.servers import prefect_api
 from linreg_tasks import steps
+from linreg_tasks.environment import apply_defaults
 from linreg_tasks.experiment import Experiment
 from linreg_tasks.pyfunc import MODEL_FILE
 from linreg_tasks.registry import Registry
@@ -52,8 +49,8 @@ class BlockedError(RuntimeError):
 
 
 @dataclass
-class Witness:
-    """What a caller in this process learns of a run, even if Prefect's server is lost."""
+class Progress:
+    """How far a run has come. Its caller knows this even if Prefect's server is lost."""
 
     flow_run_id: UUID | None = None
     model_file: Path | None = None  # set while MLflow does not have the model yet
@@ -62,36 +59,78 @@ class Witness:
 
     def what_is_safe(self) -> str:
         """For the end of a message about a server."""
-        if self.result:
-            return (
-                f"; the run itself finished ({self.result['decision']}), "
-                f"and is in MLflow as {self.result['run_id']}"
-            )
         return f"; the trained model is safe in {self.model_file}" if self.model_file else ""
 
 
-_witness: ContextVar[Witness | None] = ContextVar("witness", default=None)
-
-
-@contextmanager
-def witnessed() -> Iterator[Witness]:
-    seen = _witness.get() or Witness()
-    token = _witness.set(seen)
-    try:
-        yield seen
-    finally:
-        _witness.reset(token)
-
-
-def run_pipeline(settings: Training) -> dict[str, Any]:
+def run_pipeline(data: Sequence[str], settings: Training, progress: Progress) -> dict[str, Any]:
+    apply_defaults()
     # Tasks inherit tags, and a tagged task cannot start without asking the server.
-    tags = TagsContext.get().current_tags - {housekeeping.owner_tag()}
-    with witnessed() as seen, TagsContext(current_tags=tags):
-        _announce(seen)
+    with TagsContext(current_tags=TagsContext.get().current_tags - {housekeeping.owner_tag()}):
+        progress.flow_run_id = housekeeping.claim_run()
+        housekeeping.close_abandoned(FLOW_NAME)
         try:
-            return _run(settings, Workspace.here(), seen)
+            return _pipeline(data, settings, progress)
         except ServiceError as error:
-            raise ServiceError(f"{error}{seen.what_is_safe()}") from None
+            raise ServiceError(f"{error}{progress.what_is_safe()}") from None
+
+
+def _pipeline(data: Sequence[str], settings: Training, progress: Progress) -> dict[str, Any]:
+    name, solvers, workspace = settings.name, settings.running.chosen(), Workspace.here()
+    origin = steps.Origin.now(name, workspace, {"data": data} | settings.flattened(), _links())
+    cache = workspace.folder("cache")
+    # A team's store should fail before the work; a new one should not be made for a bad file.
+    store = open_store(workspace) if team_uri() or workspace.database.exists() else None
+    with store.failing_clearly() if store else nullcontext():
+        volatile = Experiment(store, name).volatile_columns() if store else []
+
+    with task_runner(settings.running.dask) as (runner, executor):
+        locate = partial(Dataset.open, data, settings.reading, cache, executor)
+        ingested = steps.ingest(locate, settings, volatile)
+
+        registry = Registry(store or open_store(workspace), name)
+        checked = steps.check(_whole(ingested), registry, settings)
+        if checked.findings:
+            run_id, report = steps.track_block(_whole(checked), registry, _whole(origin))
+            progress.result = results.blocked(name, run_id, ingested, checked, report)
+            raise BlockedError(progress.result)
+        if checked.volatile:  # once for each such column, as the rows' sides must not rest on it
+            ingested = steps.ingest(locate, settings, volatile + checked.volatile)
+
+        prepared = steps.features(_whole(ingested), _whole(checked), settings)
+
+        checkpoint(f"Fitting {', '.join(solvers)}")
+        shared = {"prepared": _whole(prepared), "tuning": settings.tuning}
+        with single_threaded_blas():
+            futures = [runner.submit(steps.fit, {"solver": each} | shared) for each in solvers]
+            attempts = [future.result() for future in futures]
+
+        fits = list(map(_whole, fits_among(attempts, prepared)))
+        evaluation = steps.evaluate(fits, _whole(ingested), origin.folder, wait_for=futures)
+    prepared.problem.forget_rows()
+    progress.model_file = origin.folder / "model" / MODEL_FILE
+
+    notices = [*prepared.notices, *checked.notices, *solver_notices(attempts)]
+    identity = gate.identity(evaluation.selected, ingested, settings)
+    with registry.lock():
+        decision = steps.decide(_whole(evaluation), registry, identity)
+        progress.run = run = Run(name, origin.when, ingested, evaluation, decision, notices)
+        report = steps.report(_whole(run), origin.folder, wait_for=[decision])
+        tracked = steps.track(
+            _whole(run),
+            registry,
+            _whole(origin),
+            identity,
+            _whole(checked),
+            wait_for=[decision, report],
+        )
+    progress.model_file, progress.result = None, results.trained(run, *tracked, report)
+
+    # The champion may have moved, so nothing from here on may fail the run.
+    with suppress(Exception):
+        create_markdown_artifact(story.as_markdown(run), "solver-comparison", "Solver comparison")
+    with suppress(Exception):
+        Cache(cache).prune()
+    return progress.result
 
 
 def _whole(value: T) -> T:
@@ -99,92 +138,10 @@ def _whole(value: T) -> T:
     return cast(T, opaque(value))
 
 
-def _run(settings: Training, workspace: Workspace, seen: Witness) -> dict[str, Any]:
-    origin = steps.Origin.now(settings.name, workspace, settings.flattened(), _prefect_link())
-    cache, similar = workspace.folder("cache"), settings.roles.similar_levels
-    # A team's store should fail before the work; a new one should not be made for a bad file.
-    store = open_store(workspace) if team_uri() or workspace.database.exists() else None
-    with store.failing_clearly() if store else nullcontext():
-        volatile = Experiment(store, settings.name).volatile_columns() if store else []
-    with task_runner(settings.running.dask) as (runner, executor):
-        locate = partial(Dataset.open, settings.data, settings.reading, cache, executor)
-        ingest = partial(steps.ingest, locate, settings.roles, settings.holdout)
-        ingested = ingest(volatile)
-        registry = Registry(store or open_store(workspace), settings.name)
-        checked = steps.check(_whole(ingested), registry, settings.running.accept, similar)
-        if checked.findings:
-            reason = results.block_reason(checked.findings)
-            with writing(origin.folder):
-                run_id = steps.track_block(checked.findings, reason, registry, _whole(origin))
-            seen.result = results.blocked(
-                settings.name, run_id, ingested, reason, checked.findings, origin.folder
-            )
-            raise BlockedError(seen.result)
-        if checked.volatile:
-            ingested = ingest(volatile + checked.volatile)
-        similar = similar or ("merge" if "respelled levels" in checked.habits else None)
-        prepared = steps.features(_whole(ingested), settings.objective, similar)
-        fits, unable = _fit_side_by_side(runner, prepared, settings)
-    with writing(origin.folder):
-        evaluation = steps.evaluate(list(map(_whole, fits)), _whole(ingested), origin.folder)
-    prepared.problem.forget_rows()
-    seen.model_file = origin.folder / "model" / MODEL_FILE
-    notices = [
-        *prepared.notices,
-        *checked.notices,
-        *unable,
-        *(n for fit in fits for n in fit.notices),
-    ]
-    identity = gate.identity(evaluation.selected, ingested, settings.holdout, settings.tuning)
-    with registry.lock():
-        decision = steps.decide(_whole(evaluation), registry, identity)
-        seen.run = run = Run(settings.name, origin.when, ingested, evaluation, decision, notices)
-        with writing(origin.folder):
-            report = steps.report(_whole(run), origin.folder)
-        run_id, version, champion = steps.track(
-            _whole(run), registry, _whole(origin), identity, checked
-        )
-    seen.model_file, seen.result = None, results.trained(run, run_id, version, champion, report)
-    steps.publish_comparison(run)
-    Cache(cache).prune()
-    return seen.result
-
-
-def _fit_side_by_side(
-    runner: TaskRunner[Any], prepared: Prepared, settings: Training
-) -> tuple[list[Fit], list[str]]:
-    """The fits, and why any solver could not make one."""
-    solvers = settings.running.chosen()
-    checkpoint(f"Fitting {', '.join(solvers)}")
-    solve = partial(run_solver, prepared=prepared, tuning=settings.tuning)
-    with single_threaded_blas():
-        futures = [runner.submit(steps.fit, {"solver": name, "solve": solve}) for name in solvers]
-        outcomes = [future.result() for future in futures]
-    fits = [each.on(prepared) for each in outcomes if isinstance(each, Fit)]
-    return fits, [each for each in outcomes if isinstance(each, str)]
-
-
-def _announce(seen: Witness) -> None:
-    context = FlowRunContext.get()
-    assert context is not None and context.flow_run is not None
-    run = context.flow_run
-    seen.flow_run_id = run.id
-    if housekeeping.owner_tag() not in run.tags:
-        with get_client(sync_client=True) as client:
-            client.update_flow_run(run.id, tags=[*run.tags, housekeeping.owner_tag()])
-    housekeeping.end_with_scheduler(run.tags)
-    housekeeping.close_abandoned(FLOW_NAME)
-
-
-def _prefect_link() -> dict[str, str]:
-    ui = (
-        f"http://127.0.0.1:{prefect_api.UI_PORT}"
-        if prefect_api.is_embedded()
-        else get_current_settings().ui_url
-    )
-    url = redact(f"{ui}/runs/flow-run/{flow_run.id}").replace("***@", "")
+def _links() -> dict[str, str]:
+    url = redact(f"{get_current_settings().ui_url}/runs/flow-run/{flow_run.id}")
     return {
         "prefect.flow_run_id": str(flow_run.id),
-        "prefect.flow_run_url": url,
+        "prefect.flow_run_url": url.replace("***@", ""),
         "mlflow.source.name": FLOW_NAME,
     }

@@ -26,11 +26,13 @@ from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
+from prefect.utilities.callables import ParameterSchema
 from pydantic import ValidationError
 
 from linreg.base.errors import InputError, quoted, redact
+from linreg.training.settings import TRAINING, Training
 from linreg_flows import housekeeping, parameters, searches
-from linreg_flows.options import Scheduling, Training
+from linreg_flows.options import Scheduling
 from linreg_flows.pipeline import FLOW_NAME
 from linreg_flows.training import train
 from linreg_tasks.store import team_uri, worker_variables
@@ -39,9 +41,9 @@ _POLL_SECONDS, _TEND_SECONDS = 3, 15
 
 
 def deployment_for(
-    settings: Training, options: Mapping[str, Any], when: Scheduling
+    data: list[str], settings: Training, options: Mapping[str, Any], when: Scheduling
 ) -> RunnerDeployment:
-    for location in (*settings.data, settings.running.dask or ""):
+    for location in (*data, settings.running.dask or ""):
         if redact(location) != location:
             raise InputError(
                 f"{redact(location)} holds credentials, which Prefect would store; "
@@ -61,11 +63,11 @@ def deployment_for(
             f"{quoted(when.timezone)} is not a schedule; "
             "write one like --cron '0 2 * * *' --timezone Europe/Paris"
         ) from None
-    return RunnerDeployment.from_flow(
+    deployment = RunnerDeployment.from_flow(
         train,
         name=settings.name,
         schedule=Cron(when.cron, timezone=when.timezone),
-        parameters={"data": list(settings.data), **options},
+        parameters={"data": data, **options},
         concurrency_limit=ConcurrencyLimitConfig(
             limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
         ),
@@ -73,6 +75,18 @@ def deployment_for(
         tags=[] if when.work_pool else [housekeeping.scheduler_tag()],
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
+    deployment._parameter_openapi_schema = _form()
+    return deployment
+
+
+def _form() -> ParameterSchema:
+    """What Prefect offers for a run that is started by hand: a field for each option."""
+    names = ["data", *(name for group in TRAINING for name in group.__struct_fields__)]
+    fields: dict[str, Any] = {
+        name: {"title": name, "position": at} for at, name in enumerate(names)
+    }
+    fields["target"] |= {"type": "string"}
+    return ParameterSchema(properties=fields, required=["data", "target"])
 
 
 def send_to_pool(deployment: RunnerDeployment) -> UUID:

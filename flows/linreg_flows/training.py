@@ -1,39 +1,31 @@
-"""The training flow, as Prefect and its callers see it."""
+"""The training flow, as Prefect and its callers see it. Deployments name this module's `train`."""
 
-import inspect
 import signal
-import sys
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
+from uuid import UUID
 
 from prefect import Flow, tags
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
+from prefect.utilities.callables import collapse_variadic_parameters, explode_variadic_parameter
 
-from linreg.base.errors import redact
-from linreg.base.parallel import stop_requested
-from linreg.report.formatting import printable
+from linreg.base.parallel import is_stopping
+from linreg.training.settings import Training, locations, model_name
 from linreg_flows import housekeeping
-from linreg_flows.options import TRAINING, Training, locations, model_name
+from linreg_flows.cli.output import say
 from linreg_flows.parameters import for_display, withdraw
-from linreg_flows.pipeline import FLOW_NAME, BlockedError, run_pipeline, witnessed
+from linreg_flows.pipeline import FLOW_NAME, BlockedError, Progress, run_pipeline
 from linreg_flows.servers import prefect_api
-
-
-def _train(data: str | list[str], target: str, **options: Any) -> dict[str, Any]:
-    """Trains, compares, tracks and registers linear models of `target`.
-
-    Args:
-        data: Files, folders, globs or object-store URLs.
-        target: The column to predict.
-        options: Any option of `linreg train`, such as `features=["a", "b"]` or `l2="auto"`.
-    """
-    return run_pipeline(Training.parse(withdraw(data), {"target": target, **options}))
+from linreg_flows.servers.child import ChildServer
+from linreg_tasks.environment import apply_defaults
 
 
 def _run_name() -> str:
-    return f"{model_name(flow_run.parameters)} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
+    options = explode_variadic_parameter(train.fn, flow_run.parameters)
+    return f"{model_name(options)} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def _print_scheduled_outcome(flow: Any, flow_run: Any, state: Any) -> None:
@@ -43,58 +35,83 @@ def _print_scheduled_outcome(flow: Any, flow_run: Any, state: Any) -> None:
             text = f"{outcome['decision']}: {outcome['reason']}"
         else:
             text = f"{'blocked' if isinstance(outcome, BlockedError) else 'failed'}: {outcome}"
-        print(printable(redact(f"{flow_run.name}: {text}")), file=sys.stderr, flush=True)
+        say(f"{flow_run.name}: {text}")
 
 
 class TrainingFlow(Flow[..., dict[str, Any]]):
-    """Brings its own server when none is set, and stores no credentials with its parameters."""
+    """Prefect stores its options by name, and without credentials."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if args:
-            args = (list(locations(args[0])), *args[1:])
-        elif "data" in kwargs:
-            kwargs["data"] = list(locations(kwargs["data"]))
-        if "no_intercept" in kwargs:
-            kwargs["intercept"] = not kwargs.pop("no_intercept")
-        # MLflow imports Polars if it is installed, after which Ctrl-C would not end a wait.
-        signal.siginterrupt(signal.SIGINT, True)
+    task_runs: set[UUID] | None = None  # given a set, the steps note their runs in it
+
+    def __init__(self, function: Callable[..., dict[str, Any]]) -> None:
+        super().__init__(
+            function,
+            name=FLOW_NAME,
+            flow_run_name=_run_name,
+            task_runner=ThreadPoolTaskRunner(max_workers=8),
+            persist_result=False,
+            on_completion=[_print_scheduled_outcome],
+            on_failure=[_print_scheduled_outcome],
+        )
+
+    def __call__(self, data: Any = None, target: Any = None, **options: Any) -> Any:  # type: ignore[override]
+        if "no_intercept" in options:
+            options["intercept"] = not options.pop("no_intercept")
         if FlowRunContext.get() or TaskRunContext.get():
-            return super().__call__(*args, **kwargs)
+            return super().__call__(locations(data), target, **options)
+        how = {name: options.pop(name) for name in ("return_state", "wait_for") if name in options}
+        options["target"] = target
+        return run_alone(locations(data), Training.parse(options), options | how, Progress())
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        by_name = explode_variadic_parameter(self.fn, parameters)
+        return dict(for_display(super().serialize_parameters(by_name)))
+
+    def validate_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return collapse_variadic_parameters(self.fn, parameters)
+
+
+@TrainingFlow
+def train(data: Any, target: str, **options: Any) -> dict[str, Any]:
+    """Trains, compares, tracks and registers linear models of `target`.
+
+    Args:
+        data: Files, folders, globs or object-store URLs.
+        target: The column to predict.
+        options: Any option of `linreg train`, such as `features=["a", "b"]` or `l2="auto"`.
+    """
+    settings = Training.parse({"target": target, **options})
+    return run_pipeline(locations(withdraw(data)), settings, Progress())
+
+
+def run_alone(
+    data: list[str],
+    settings: Training,
+    shown: Mapping[str, Any],
+    progress: Progress,
+    server: ChildServer | None = None,
+) -> Any:
+    """Outside any flow, with its own server if none is set. Prefect displays `shown`."""
+    apply_defaults()
+    # MLflow imports Polars if it is installed, after which Ctrl-C would not end a wait.
+    signal.siginterrupt(signal.SIGINT, True)
+    flow = TrainingFlow(lambda data, target, **options: run_pipeline(data, settings, progress))
+    flow.task_runs = set()
+    try:
         with (
-            witnessed() as seen,
-            prefect_api.connected(what_is_safe=seen.what_is_safe),
+            prefect_api.connected("api", server, progress.what_is_safe),
             tags(housekeeping.owner_tag()),
         ):
             try:
-                return super().__call__(*args, **kwargs)
+                return Flow.__call__(flow, data, **shown)
             finally:
-                housekeeping.flush(seen.flow_run_id, 2.5 if stop_requested.is_set() else 10)
-
-    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return dict(for_display(super().serialize_parameters(parameters)))
-
-
-def _spell_out_options() -> None:
-    """Deployments take only named parameters, and find the flow by its function's name."""
-    data, target, _ = inspect.signature(_train).parameters.values()
-    options = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
-        for group in TRAINING
-        for name in group.__struct_fields__
-        if name != target.name
-    ]
-    _train.__signature__ = inspect.Signature([data, target, *options])  # type: ignore[attr-defined]
-    _train.__name__ = _train.__qualname__ = "train"
-
-
-_spell_out_options()
-train = TrainingFlow(
-    _train,
-    name=FLOW_NAME,
-    flow_run_name=_run_name,
-    task_runner=ThreadPoolTaskRunner(max_workers=8),
-    persist_result=False,
-    validate_parameters=False,
-    on_completion=[_print_scheduled_outcome],
-    on_failure=[_print_scheduled_outcome],
-)
+                housekeeping.flush(
+                    progress.flow_run_id, flow.task_runs, 2.5 if is_stopping() else 10
+                )
+    except Exception as error:
+        if not progress.result:
+            raise
+        if not progress.run:
+            raise BlockedError(progress.result) from None
+        progress.result["notices"].append(f"The run finished, but Prefect may not know: {error}.")
+        return progress.result

@@ -1,8 +1,9 @@
 """Turns what a user gave into settings, and says in plain words what a wrong value should be."""
 
 import contextlib
+import difflib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -37,6 +38,21 @@ def parse(kind: type[S], options: Mapping[str, Any], spell: Callable[[str], str]
                 f"{spell(field.name)} cannot be {quoted(value)}: it must be {expected}"
             ) from None
     return kind(**values)
+
+
+def backticked(name: str) -> str:
+    return f"`{name}`"
+
+
+def refuse_unknown(
+    options: Mapping[str, Any], groups: Sequence[type[Struct]], origin: str = ""
+) -> None:
+    known = [name for group in groups for name in group.__struct_fields__]
+    for name in options:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"; did you mean {quoted(close[0])}?" if close else ""
+            raise InputError(f"{origin}there is no option {quoted(name)}{hint}")
 
 
 def _allowed(kind: inspect.Type) -> list[str]:

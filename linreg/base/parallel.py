@@ -6,9 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from linreg.base.timing import charge, cpu_seconds
 
@@ -17,53 +18,68 @@ R = TypeVar("R")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-# Set by a caller that is shutting down: signals reach only the main thread.
-stop_requested = threading.Event()
-# Each is told what long work is doing.
-watchers: list[Callable[[str], None]] = []
 
-_thread = threading.local()
-_blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
+class Supervisor(NamedTuple):
+    """The caller of long work. It follows that work onto other threads, and no further."""
+
+    stop: threading.Event | None = None  # signals reach only the main thread
+    tell: Callable[[str], None] | None = None  # hears what the work is doing
+    in_pool: bool = False
+
+
+_supervisor = ContextVar("supervisor", default=Supervisor())  # noqa: B039  (it is immutable)
 
 
 class StoppedError(RuntimeError):
     """Work ended early because its caller is shutting down."""
 
 
+@contextmanager
+def supervised(**changes: Any) -> Iterator[None]:
+    """Sets fields of the `Supervisor` for the work in this block."""
+    token = _supervisor.set(_supervisor.get()._replace(**changes))
+    try:
+        yield
+    finally:
+        _supervisor.reset(token)
+
+
+def is_stopping() -> bool:
+    return bool((stop := _supervisor.get().stop) and stop.is_set())
+
+
 def checkpoint(doing: str | None = None) -> None:
-    if stop_requested.is_set():
+    if is_stopping():
         raise StoppedError("interrupted")
-    if doing:
-        for watcher in watchers:
-            watcher(doing)
+    if doing and (tell := _supervisor.get().tell):
+        tell(doing)
 
 
 @cache
 def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Keeps BLAS from competing with our threads. The limit is global, so it is counted."""
-    with _blas_lock:
-        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1, user_api="blas"))
+    """Keeps BLAS from competing with our threads. Only the call that set the limit lifts it."""
+    limited = [(blas, threads) for blas in _blas() if (threads := blas.num_threads or 1) > 1]
+    for blas, _ in limited:
+        blas.set_num_threads(1)
     try:
         yield
     finally:
-        with _blas_lock:
-            if limit := _blas_limits.pop():
-                limit.restore_original_limits()
+        for blas, threads in limited:
+            blas.set_num_threads(threads)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` on all cores, holding only a few items at once. Nested calls run in place."""
     remaining = iter(items)
     head = list(islice(remaining, 2))
-    alone = len(head) < 2 or getattr(_thread, "in_pool", False)
+    alone = len(head) < 2 or _supervisor.get().in_pool
     queue = chain((head.pop(0) for _ in range(len(head))), remaining)
     if alone:
         for item in queue:
@@ -81,7 +97,8 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return result
 
     pending: deque[Future[tuple[R, float]]] = deque()
-    pool = ThreadPoolExecutor(CORES, initializer=setattr, initargs=(_thread, "in_pool", True))
+    inherited = _supervisor.get()._replace(in_pool=True)
+    pool = ThreadPoolExecutor(CORES, initializer=_supervisor.set, initargs=(inherited,))
     with single_threaded_blas():
         try:
             for item in queue:

@@ -19,7 +19,7 @@ from linreg.training.diagnostics import Diagnostics, diagnose
 from linreg.training.holdout import Evaluation
 from linreg.training.run import Run
 
-_HISTORY_MARK = "<!`history`-->"
+_HISTORY_MARK = "<!--history-->"
 _COEFFICIENTS_SHOWN = 25
 _COEFFICIENTS_LISTED = 400
 

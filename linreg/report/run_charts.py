@@ -48,7 +48,7 @@ def convergence(evaluation: Evaluation) -> list[Chart]:
 
 
 def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
-    score, target = evaluation.score, evaluation.test.design.target
+    score, target = evaluation.selected_errors, evaluation.test.design.target
     proxy = (
         " The folds and the learning curve refit by least squares."
         if evaluation.selected.is_student_t

@@ -17,6 +17,7 @@ HEADLINES = {
     "promoted": "Promoted to champion",
     "kept": "Not promoted",
     "unchanged": "Nothing changed",
+    "compared": "Solvers compared",
     "blocked": "Blocked by a data check",
 }
 COMPARISON_HEADER = (
@@ -35,7 +36,7 @@ POLICY_HEADER = ("policy", "next-period RMSE", "against the best", "worst period
 
 def verdict(run: Run) -> list[str]:
     evaluation = run.evaluation
-    ours, mean = evaluation.score.test, evaluation.baseline.test
+    ours, mean = evaluation.selected_errors.test, evaluation.baseline.test
     change = ours.rmse / mean.rmse - 1 if mean.rmse else 0.0
     return [
         f"The {evaluation.selected.solver} model was chosen, because {evaluation.why}.",
@@ -62,7 +63,7 @@ def comparison_rows(evaluation: Evaluation) -> list[tuple[str, ...]]:
             seconds(fit.seconds),
             number(fit.last.passes),
             "–" if fit.status == "diverged" else gap(fit.last.gap),
-            *errors(evaluation.scores[name].train, evaluation.scores[name].test),
+            *errors(evaluation.errors[name].train, evaluation.errors[name].test),
         )
         for name, fit in evaluation.fits.items()
     ]

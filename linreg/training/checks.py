@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,11 +21,7 @@ from linreg.summaries.summary import Sample, sample_size, smallest
 from linreg.terms.schema import Batch
 from linreg.training.column_checks import column_problems, lacking_targets, respellings
 from linreg.training.gate import Champion
-from linreg.training.ledger import (
-    Habit,
-    Ledger,
-    Tally,
-)
+from linreg.training.ledger import Ledger, Tally, Waivable
 
 # Storm days raise the error on flight delays up to about three times.
 _ERROR_RATIO = 4.0
@@ -34,7 +30,7 @@ _ERROR_RATIO = 4.0
 class Finding(NamedTuple):
     file: str
     problem: str
-    habit: Habit | None = None
+    kind: Waivable | None = None
 
     def __str__(self) -> str:
         return f"{self.file}: {self.problem}"
@@ -80,15 +76,13 @@ def check(
         if not ledger or sample is None:
             return [Finding(source.label, problem) for problem in problems]
         batch = ingested.schema.read_typed(sample.table)
-        habitual: dict[Habit, Iterable[str]] = {
-            "respelled levels": [] if similar else respellings(batch, ingested, ledger),
-            "late targets": []
-            if "late targets" in ledger.habits
-            else lacking_targets(batch, ingested),
-        }
-        findings = [
-            Finding(source.label, each, habit) for habit in habitual for each in habitual[habit]
-        ]
+        findings = []
+        if not similar:
+            for each in respellings(batch, ingested, ledger):
+                findings.append(Finding(source.label, each, "respelled levels"))
+        if "late targets" not in ledger.waived:
+            for each in lacking_targets(batch, ingested):
+                findings.append(Finding(source.label, each, "late targets"))
         problems += column_problems(batch, ingested, ledger, similar)
         if champion and not problems and not findings:
             problems += _champion_error(batch, champion, ingested)

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from linreg.base.errors import InputError, listed, number, quoted
-from linreg.base.settings import Holdout, Tuning
 from linreg.base.storage import digest
 from linreg.fitting import Fit
 from linreg.inference.coefficients import standardising_factors
@@ -17,8 +16,9 @@ from linreg.summaries.ingest import Ingested
 from linreg.terms.design import Design
 from linreg.training.holdout import Evaluation
 from linreg.training.paired_errors import Comparison, compare
+from linreg.training.settings import Training
 
-Outcome = Literal["promoted", "kept", "blocked", "unchanged"]
+Outcome = Literal["promoted", "kept", "blocked", "unchanged", "compared"]
 
 # A refresh that is surely worse, but by less than this, is still better for being current.
 MEANINGFUL = 0.01
@@ -53,7 +53,7 @@ class Identity(NamedTuple):
     signature: str  # the same for two runs that must give the same model
 
 
-def identity(fit: Fit, ingested: Ingested, holdout: Holdout, tuning: Tuning) -> Identity:
+def identity(fit: Fit, ingested: Ingested, settings: Training) -> Identity:
     assert ingested.test is not None
     schema, objective = fit.prepared.schema, fit.prepared.objective
     terms = {
@@ -63,9 +63,10 @@ def identity(fit: Fit, ingested: Ingested, holdout: Holdout, tuning: Tuning) -> 
         for term in (*schema.numbers, *schema.categories)
     }
     roles = (loose(schema.target), loose(schema.weight or ""), schema.intercept)
-    aim = (objective.l1, objective.l2, objective.noise, holdout.window)
+    aim = (objective.l1, objective.l2, objective.noise, settings.holdout.window)
     specification = digest(sorted(terms), roles, aim)[:16]
-    how = (fit.solver, None if fit.solver == "analytic" else tuning, objective, len(fit.estimates))
+    tuning = None if fit.solver == "analytic" else settings.tuning
+    how = (fit.solver, tuning, objective, len(fit.estimates))
     sides = (ingested.train.checksum, ingested.test.checksum)
     # The checksums pass over volatile columns, which matter if they are features.
     unseen = fit.prepared.problem.design.required & set(schema.volatile)
@@ -74,21 +75,27 @@ def identity(fit: Fit, ingested: Ingested, holdout: Holdout, tuning: Tuning) -> 
 
 
 def decide(
-    evaluation: Evaluation, spec: str, champion: Champion | None, twin: int | None
+    evaluation: Evaluation,
+    spec: str,
+    champion: Champion | None,
+    identical: int | None,
+    deleted_champion: int | None = None,
 ) -> Decision:
-    """`twin` is an existing version with the same signature."""
-    same = f"The data and settings are those of version {twin}"
-    if twin is not None and (champion is None or champion.version == twin):
+    """`identical` is an existing version with the same signature."""
+    if deleted_champion:  # even an identical version may have to take its place
+        return _against_baseline(evaluation, f"It follows the deleted version {deleted_champion}")
+    same = f"The data and settings are those of version {identical}"
+    if identical is not None and (champion is None or champion.version == identical):
         return Decision("unchanged", f"{same}.")
     if champion is None:
         return _against_baseline(evaluation, "It is the first model")
     decision = _against_champion(evaluation, spec, champion)
-    if twin is None:
+    if identical is None:
         return decision
     # Mended data bring back an earlier model, which should not wait behind a worse one.
     comparison = decision.comparison
     if (
-        twin < champion.version
+        identical < champion.version
         and decision.outcome == "promoted"
         and comparison
         and comparison.high < 0
@@ -141,7 +148,7 @@ def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> 
             )
     reason += (f": {comparison}." if comparison else ".") + advice * (not promoted)
     if (
-        (rmse := evaluation.score.test.rmse)
+        (rmse := evaluation.selected_errors.test.rmse)
         > 2 * champion.usual_rmse
         > 1e-6 * evaluation.baseline.test.rmse
     ):
@@ -178,7 +185,9 @@ def _difference(ours: Design, theirs: Design) -> str:
 def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
     # The outliers that a robust fit ignores would swamp squared errors.
     measure = "mae" if evaluation.selected.is_student_t else "rmse"
-    ours, mean = (getattr(score.test, measure) for score in (evaluation.score, evaluation.baseline))
+    ours, mean = (
+        getattr(each.test, measure) for each in (evaluation.selected_errors, evaluation.baseline)
+    )
     wins = ours < mean * (1 - 1e-9)
     return Decision(
         "promoted" if wins else "kept",

@@ -1,4 +1,4 @@
-"""Chooses among the solvers by their training rows, then scores them on the held-out ones."""
+"""Chooses among the solvers by their training rows, then measures them on the held-out ones."""
 
 import math
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class Side:
                 @ self.moments.gram.diagonal()[:count]
                 / self.moments.weight
             )
-            # Where the moments cancel to rounding, the sample is the better witness.
+            # Where the moments cancel to rounding, the sample is the more exact.
             mse = overall if overall > 1e-11 * (variance + terms) else in_sample
         scatter = float(np.std(weights / weights.mean() * (residuals**2 - in_sample))) / (
             in_sample or 1
@@ -70,7 +70,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Score:
+class SplitErrors:
     train: Errors
     test: Errors
 
@@ -78,8 +78,8 @@ class Score:
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     fits: dict[str, Fit]
-    scores: dict[str, Score]
-    baseline: Score
+    errors: dict[str, SplitErrors]
+    baseline: SplitErrors
     selected: Fit
     tied: list[str]  # the solvers that share the selected one's optimum
     why: str
@@ -87,8 +87,8 @@ class Evaluation:
     test: Side
 
     @property
-    def score(self) -> Score:
-        return self.scores[self.selected.solver]
+    def selected_errors(self) -> SplitErrors:
+        return self.errors[self.selected.solver]
 
 
 def select(fits: Sequence[Fit]) -> tuple[Fit, list[str], str]:
@@ -126,10 +126,10 @@ def evaluate(fits: Sequence[Fit], ingested: Ingested) -> Evaluation:
     return Evaluation(
         {fit.solver: fit for fit in fits},
         {
-            fit.solver: Score(train.errors(fit.estimates), test.errors(fit.estimates))
+            fit.solver: SplitErrors(train.errors(fit.estimates), test.errors(fit.estimates))
             for fit in fits
         },
-        Score(train.errors(mean), test.errors(mean)),
+        SplitErrors(train.errors(mean), test.errors(mean)),
         selected,
         tied,
         why,

@@ -1,14 +1,16 @@
 """What a run remembers of the data it accepted, for the next run's checks."""
 
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Struct
+from msgspec import Struct, field
 
 from linreg.base.arrays import Floats, Hashes
+from linreg.base.errors import InputError
+from linreg.base.storage import pack, unpack
 from linreg.schema.chunk import loose
 from linreg.schema.levels import MISSING
 from linreg.summaries.ingest import Ingested
@@ -17,10 +19,12 @@ from linreg.terms.rows import Rows
 from linreg.terms.schema import Schema
 from linreg.training.volatility import hashed_cells
 
-FORMAT = 1
+# Each takes a decoded ledger from the format of its number to the next, in place.
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {}
+FORMAT = len(MIGRATIONS) + 1
 
 # Kinds of finding that, once accepted, are taken to be how this data comes.
-Habit = Literal["respelled levels", "late targets"]
+Waivable = Literal["respelled levels", "late targets"]
 
 
 class NumberHistory(Struct):
@@ -48,14 +52,26 @@ class Ledger(Struct):
     cells: dict[str, Hashes]  # of some rows, to know them again when a column changes
     features: list[str]  # the columns behind the terms
     newest: float | None  # the latest time
-    habits: set[Habit]
+    waived: set[Waivable] = field(name="habits")
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Ledger":
+        stored = unpack(data, dict[str, Any])
+        if (version := stored["format"]) > FORMAT:
+            raise InputError(
+                f"the checks' history is in format {version}, from a newer linreg, and this one "
+                f"reads up to format {FORMAT}; upgrade linreg"
+            )
+        for older in range(version, FORMAT):
+            MIGRATIONS[older](stored)
+        return unpack(pack(stored | {"format": FORMAT}), cls)
 
     def covers(self, schema: Schema) -> bool:
         names = [*number_names(schema), *(term.name for term in schema.categories)]
         return all(loose(name) in self.numbers or loose(name) in self.categories for name in names)
 
     @classmethod
-    def of(cls, ingested: Ingested, habits: Iterable[Habit] = ()) -> "Ledger":
+    def of(cls, ingested: Ingested, waived: Iterable[Waivable] = ()) -> "Ledger":
         schema, traces, moments = ingested.schema, ingested.traces, ingested.everything
         assert traces is not None
         rows = schema.read_typed(ingested.sample().table).rows
@@ -81,20 +97,19 @@ class Ledger(Struct):
             )
             for term, names, count in zip(schema.categories, moments.levels, counts, strict=False)
         }
-        files = {source.label: ingested.digests[source.label] for source in ingested.sources}
         hashes = np.sort(traces.row_hashes), np.sort(traces.key_hashes)
         cells = hashed_cells(ingested, most=max(100, 100_000 // len(schema.columns)))
         newest = max((each.last for each in ingested.timelines.values()), default=None)
         return cls(
             FORMAT,
-            files,
+            digests_of(ingested),
             *hashes,
             numbers,
             categories,
             cells,
             sorted(schema.feature_columns()),
             newest,
-            set(habits),
+            set(waived),
         )
 
 
@@ -113,6 +128,11 @@ class Tally:
     def repeated_share(self) -> float:
         same = self._hashes[1:] == self._hashes[:-1]
         return float(np.mean(np.append(same, False) | np.append(False, same)))
+
+
+def digests_of(ingested: Ingested) -> dict[str, str]:
+    """By label, for the files within the window."""
+    return {source.label: ingested.digests[source.label] for source in ingested.sources}
 
 
 def number_names(schema: Schema) -> list[str]:

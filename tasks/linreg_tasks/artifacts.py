@@ -11,6 +11,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from linreg.base.errors import ServiceError, redact
+from linreg.base.storage import writing
 from linreg_tasks.faults import cause_of
 
 
@@ -34,13 +35,18 @@ class Artifacts:
         folder, name = posixpath.split(path)
         if name not in self.names(folder):
             return None
-        with self._repository() as files, tempfile.TemporaryDirectory() as scratch:
+        with (
+            self._repository() as files,
+            tempfile.TemporaryDirectory() as scratch,
+            writing(scratch),
+        ):
             return Path(files.download_artifacts(path, scratch)).read_bytes()
 
     def write(self, path: str, data: bytes) -> None:
         folder, name = posixpath.split(path)
         with self._repository() as files, tempfile.TemporaryDirectory() as scratch:
-            (file := Path(scratch, name)).write_bytes(data)
+            with writing(file := Path(scratch, name)):
+                file.write_bytes(data)
             files.log_artifact(str(file), folder)
 
     def upload(self, folder: Path) -> None:

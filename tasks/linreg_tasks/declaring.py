@@ -3,17 +3,13 @@
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
-from uuid import UUID
 
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
-from prefect.context import TaskRunContext
+from prefect.context import FlowRunContext, TaskRunContext
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-# The task runs of each flow run, so that it can tell when the server has heard of them all.
-started: dict[UUID | None, set[UUID]] = {}
 
 
 def step(name: str, title: str, *, reads: bool = False) -> Callable[[Callable[P, R]], Task[P, R]]:
@@ -22,7 +18,10 @@ def step(name: str, title: str, *, reads: bool = False) -> Callable[[Callable[P,
     def declare(function: Callable[P, R]) -> Task[P, R]:
         @wraps(function)
         def noted(*args: P.args, **kwargs: P.kwargs) -> R:
-            _note_start()
+            # The server hears of a task later, so a flow may ask to know which to wait for.
+            flow, task = FlowRunContext.get(), TaskRunContext.get()
+            if task and (seen := getattr(flow and flow.flow, "task_runs", None)) is not None:
+                seen.add(task.task_run.id)
             return function(*args, **kwargs)
 
         return Task(
@@ -38,11 +37,6 @@ def step(name: str, title: str, *, reads: bool = False) -> Callable[[Callable[P,
         )
 
     return declare
-
-
-def _note_start() -> None:
-    if context := TaskRunContext.get():
-        started.setdefault(context.task_run.flow_run_id, set()).add(context.task_run.id)
 
 
 def _connection_dropped(_task: Any, _run: Any, state: Any) -> bool:

@@ -1,5 +1,6 @@
-"""Defaults that must be in place before Prefect or MLflow is imported. Users' own values win."""
+"""Defaults for Prefect and MLflow, set by a command or a run and by no import. Users' own win."""
 
+import logging
 import os
 
 _DEFAULTS = {
@@ -15,6 +16,15 @@ _DEFAULTS = {
 }
 
 
-def apply_defaults() -> None:
-    for name, value in _DEFAULTS.items():
-        os.environ.setdefault(name, value)
+def apply_defaults() -> set[str]:
+    """Gives the names of the variables that it set."""
+    unset = _DEFAULTS.keys() - os.environ.keys()
+    os.environ.update({name: _DEFAULTS[name] for name in unset})
+    return unset
+
+
+def quieten_mlflow() -> None:
+    """For after its import, which resets its loggers."""
+    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+    # It logs a traceback for each database error that it then raises.
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)

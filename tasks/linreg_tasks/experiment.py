@@ -13,7 +13,7 @@ from mlflow.entities import Experiment as Entity
 from mlflow.entities import Run
 
 from linreg.base.errors import InputError, ServiceError, quoted
-from linreg.base.storage import digest, pack, unpack
+from linreg.base.storage import digest, pack
 from linreg.training.ledger import Ledger
 from linreg_tasks.artifacts import Artifacts
 from linreg_tasks.faults import STORE_ERRORS
@@ -81,8 +81,10 @@ class Experiment:
             if (data := files.read(f"{folder}/{_LEDGER_FILE}")) is None:
                 continue
             try:
-                return unpack(data, Ledger)
-            except (msgspec.DecodeError, ValueError, TypeError, OSError):
+                return Ledger.from_bytes(data)
+            except InputError:  # of a newer release, and so not to be replaced
+                raise
+            except (msgspec.DecodeError, ValueError, LookupError, TypeError, OSError):
                 raise LostLedgerError(
                     f"the checks' history in {files.location}/{folder} cannot be read"
                 ) from None

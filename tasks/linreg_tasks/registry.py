@@ -5,15 +5,16 @@ import getpass
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 from filelock import FileLock
+from mlflow.entities import RunInfo
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from linreg.base.errors import InputError, ServiceError, quoted
 from linreg.model.fitted import Model
-from linreg.training.gate import Champion, Decision
+from linreg.training.gate import Champion, Identity
+from linreg.training.run import Run
 from linreg_tasks.experiment import Experiment
 from linreg_tasks.faults import STORE_ERRORS, is_missing
 from linreg_tasks.pyfunc import MODEL_FILE
@@ -78,9 +79,9 @@ class Registry:
             train_rows=int(version.tags.get("train_rows", 0)),
         )
 
-    def twin(self, signature: str) -> int | None:
-        twins = self.versions(f" and tags.signature = '{signature}'")
-        return next((int(each.version) for each in twins[::-1] if not self._is_purged(each)), None)
+    def identical_version(self, signature: str) -> int | None:
+        found = self.versions(f" and tags.signature = '{signature}'")
+        return next((int(each.version) for each in found[::-1] if not self._is_purged(each)), None)
 
     def _is_purged(self, version: ModelVersion) -> bool:
         """`mlflow gc` leaves the version behind. A run that only lacks its files is a fault."""
@@ -105,22 +106,31 @@ class Registry:
         if data is None:
             raise ServiceError(
                 f"{where} has no linreg model file; restore it, promote another version, "
-                "or use another --name"
+                "or use another `name`"
             )
         return Model.from_json(data, where)
 
-    def register(self, run_id: str, source: str, decision: Decision, tags: dict[str, Any]) -> int:
+    def carry_out(self, run: Run, identity: Identity, parent: RunInfo) -> int:
+        """Registers and promotes as the gate decided, under its lock. Gives the model's version."""
+        decision, evaluation, before = run.decision, run.evaluation, self.champion_version()
+        if identical := self.identical_version(identity.signature):
+            if decision.outcome == "promoted":
+                self._move(_event("promoted", identical, before, decision.reason))
+            return identical
         if self._model() is None:
             self._client.create_registered_model(self.name)
-        facts = tags | {
+        facts = identity._asdict() | {
+            "solver": evaluation.selected.solver,
+            "train_rmse": evaluation.selected_errors.train.rmse,
+            "test_rmse": evaluation.selected_errors.test.rmse,
+            "train_rows": evaluation.train.moments.rows,
             "decision": decision.outcome,
             "reason": decision.reason,
-            "replaces": self.champion_version() or "",
+            "replaces": before or "",
             _SETTLED: "no",
         }
-        version = self._client.create_model_version(
-            self.name, source, run_id, {key: str(value) for key, value in facts.items()}
-        )
+        tags, source = {k: str(v) for k, v in facts.items()}, f"{parent.artifact_uri}/model"
+        version = self._client.create_model_version(self.name, source, parent.run_id, tags)
         self._settle(version)
         return int(version.version)
 
@@ -138,10 +148,6 @@ class Registry:
             self._point_at(number)
         with contextlib.suppress(*STORE_ERRORS):  # settling it again does no harm
             self._client.set_model_version_tag(self.name, str(number), _SETTLED, "yes")
-
-    def reinstate(self, number: int, reason: str) -> None:
-        """For the gate, which holds the lock."""
-        self._move(_event("promoted", number, self.champion_version(), reason))
 
     def promote(self, number: int, reason: str) -> Event:
         with self.lock():
@@ -209,10 +215,8 @@ class Registry:
     def _move(self, event: Event) -> Event:
         self.require_versions()
         self.load(self.version(event.version))  # never point at a model that does not load
-        number, hold = (
-            str(event.version),
-            self._client.get_registered_model(self.name).tags.get(_HELD, "no"),
-        )
+        number = str(event.version)
+        hold = self._client.get_registered_model(self.name).tags.get(_HELD, "no")
         key = self._record(event)
         try:
             # A hold names its version, so one on another version ends as the alias moves.

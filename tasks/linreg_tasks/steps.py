@@ -1,9 +1,6 @@
 """The tasks of a training run: retries and logging around calls to the library and the store."""
 
-import contextlib
-import os
 import secrets
-import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,28 +8,26 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import httpx
-from mlflow.entities import RunInfo
 from prefect import get_run_logger
-from prefect.artifacts import create_markdown_artifact
 
 from linreg import fitting
-from linreg.base.errors import InputError, ServiceError, quoted, redact
+from linreg.base.errors import ServiceError
 from linreg.base.parallel import checkpoint
-from linreg.base.settings import Holdout, Objective, Roles
+from linreg.base.settings import Tuning
+from linreg.base.storage import writing
 from linreg.fitting import Fit, Prepared
-from linreg.report import story
-from linreg.solvers.problem import UnsupportedError
+from linreg.report import formatting, pages, story
 from linreg.summaries import ingest as ingestion
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested
-from linreg.training import checks, gate, holdout
-from linreg.training.ledger import Habit, Ledger
-from linreg.training.run import Run
-from linreg.training.volatility import newly_volatile
+from linreg.training import gate, holdout
+from linreg.training.ledger import digests_of
+from linreg.training.review import Review, review
+from linreg.training.run import Run, try_solver
+from linreg.training.settings import Training
 from linreg_tasks import pyfunc, tracking
 from linreg_tasks.declaring import step
-from linreg_tasks.experiment import Experiment, LostLedgerError
+from linreg_tasks.memory import recall
 from linreg_tasks.registry import Registry
 from linreg_tasks.workspace import Workspace
 
@@ -42,11 +37,9 @@ def _say(message: str) -> None:
 
 
 @step("ingest", "ingest", reads=True)
-def ingest(
-    locate: Callable[[], Dataset], roles: Roles, split: Holdout, volatile: Sequence[str]
-) -> Ingested:
+def ingest(locate: Callable[[], Dataset], settings: Training, volatile: Sequence[str]) -> Ingested:
     checkpoint("Reading the data")
-    ingested = ingestion.ingest(locate(), roles, split, volatile=volatile)
+    ingested = ingestion.ingest(locate(), settings.roles, settings.holdout, volatile=volatile)
     _say(f"Read {ingested.files_read} of {len(ingested.sources)} files; the others were cached.")
     return ingested
 
@@ -56,100 +49,27 @@ def summarise(label: str, work: Callable[[], list[Any]]) -> list[Any]:
     return work()
 
 
-@dataclass(frozen=True)
-class Checked:
-    findings: list[checks.Finding]  # those that block the run
-    notices: list[str]
-    habits: set[Habit]
-    is_new: bool  # whether the files differ from the last accepted run's
-    volatile: list[str]  # columns that have now turned out to change between deliveries
-
-
 @step("check", "check new data", reads=True)
-def check(
-    ingested: Ingested,
-    registry: Registry,
-    accept: Sequence[str],
-    similar: str | None,
-) -> Checked:
+def check(ingested: Ingested, registry: Registry, settings: Training) -> Review:
     checkpoint("Checking new data")
-    experiment = registry.experiment
-    files = {source.label: ingested.digests[source.label] for source in ingested.sources}
-    named = [label for text in accept for label in _files_named(text, list(files))]
-    with experiment.store.failing_clearly():
-        notices = experiment.open()
-        experiment.accept((label, files[label]) for label in named)
-        with registry.lock():
-            registry.finish_interrupted()
-            ledger, champion = _ledger(experiment, files, notices), registry.champion()
-            if champion is None and (purged := registry.champion_version()):
-                notices.append(
-                    f"The champion, version {purged}, was deleted with its MLflow run, "
-                    "so this model is judged as a first one."
-                )
-    findings = checks.check(ingested, ledger, champion, similar)
-    with experiment.store.failing_clearly():
-        accepted = experiment.accepted({each.file: files[each.file] for each in findings})
-    waived = [finding for finding in findings if finding.file in accepted]
-    is_new = not (ledger and ledger.files == files and ledger.covers(ingested.schema))
-    return Checked(
-        [finding for finding in findings if finding.file not in accepted],
-        notices + [f"Accepted despite a data check: {finding}." for finding in waived],
-        {*(ledger.habits if ledger else ()), *(each.habit for each in waived if each.habit)},
-        is_new,
-        newly_volatile(ledger.cells, ingested) if ledger and is_new else [],
-    )
-
-
-def _ledger(experiment: Experiment, files: dict[str, str], notices: list[str]) -> Ledger | None:
-    """A lost history stops training, until someone vouches for all of the data."""
-    try:
-        return experiment.ledger()
-    except LostLedgerError as error:
-        if experiment.accepted(files) == set(files):
-            notices.append(f"The accepted files start a new history, as {redact(str(error))}.")
-            return None
-        common = os.path.commonprefix(list(files))  # noqa: RUF071  (they may be URLs)
-        everything = common if len(files) == 1 else common[: common.rfind("/") + 1] or "."
-        raise ServiceError(
-            redact(
-                f"{error}, so new rows cannot be checked; restore it or, if all the data are "
-                f"right, start a new one: train once with --accept {shlex.quote(everything)}"
-            )
-        ) from None
-
-
-def _files_named(text: str, labels: Sequence[str]) -> list[str]:
-    path = Path(text).absolute()
-    exact = [
-        label
-        for label in labels
-        if label == text.partition("?")[0] or Path(label).absolute().is_relative_to(path)
-    ]
-    if found := exact or [label for label in labels if label.endswith(f"/{text}")]:
-        return found
-    raise InputError(f"--accept {quoted(text)} is not one of the data's files")
+    memory = recall(registry, digests_of(ingested), settings.running.accept)
+    return review(ingested, memory, settings.roles.similar_levels)
 
 
 @step("features", "build features", reads=True)
-def features(ingested: Ingested, objective: Objective, similar: str | None) -> Prepared:
+def features(ingested: Ingested, checked: Review, settings: Training) -> Prepared:
     checkpoint("Building features")
-    prepared = fitting.prepare(ingested, objective, similar)
+    prepared = fitting.prepare(ingested, settings.objective, checked.similar_levels)
     fates = story.column_fates(ingested.schema, prepared.problem.design)
     _say("\n".join([*(f"{name}: {fate}" for name, fate in fates[:200]), *prepared.notices]))
     return prepared
 
 
 @step("fit", "fit {solver}", reads=True)
-def fit(solver: str, solve: Callable[[str], Fit]) -> Fit | str:
-    """The fit, or the reason why this solver cannot make one."""
-    try:
-        result = solve(solver)
-    except UnsupportedError as error:
-        return f"{solver} was not run: {error}."
-    _say(
-        f"{result.status} after {result.last.passes:g} passes, with a gap of {result.last.gap:.1e}."
-    )
+def fit(solver: str, prepared: Prepared, tuning: Tuning) -> Fit | str:
+    if isinstance(result := try_solver(solver, prepared, tuning), Fit):
+        last = result.last
+        _say(f"{result.status} after {last.passes:g} passes, with a gap of {last.gap:.1e}.")
     return result
 
 
@@ -158,34 +78,30 @@ def evaluate(fits: Sequence[Fit], ingested: Ingested, folder: Path) -> holdout.E
     """Also saves the chosen model, so that no later fault can lose it."""
     checkpoint("Evaluating")
     evaluation = holdout.evaluate(fits, ingested)
-    folder.mkdir(parents=True, exist_ok=True)
-    pyfunc.save(evaluation.selected.model, folder / "model")
+    with writing(folder):
+        pyfunc.save(evaluation.selected.model, folder / "model")
     return evaluation
 
 
 @step("gate", "compare with champion")
 def decide(
-    evaluation: holdout.Evaluation,
-    registry: Registry,
-    identity: gate.Identity,
+    evaluation: holdout.Evaluation, registry: Registry, identity: gate.Identity
 ) -> gate.Decision:
     with registry.experiment.store.failing_clearly():
         registry.finish_interrupted()
-        champion, twin = registry.champion(), registry.twin(identity.signature)
-        if champion is None and registry.champion_version():
-            twin = None  # the champion is gone, so an earlier version may have to take its place
-    decision = gate.decide(evaluation, identity.specification, champion, twin)
+        champion, identical = registry.champion(), registry.identical_version(identity.signature)
+        deleted = None if champion else registry.champion_version()
+    decision = gate.decide(evaluation, identity.specification, champion, identical, deleted)
     _say(f"{decision.outcome}: {decision.reason}")
     return decision
 
 
 @step("report", "write report")
 def report(run: Run, folder: Path) -> Path:
-    from linreg.report.pages import run_page
-
     checkpoint("Writing the report")
-    (path := folder / "report.html").write_text(run_page(run), "utf-8")
-    tracking.write_tables(run, folder)
+    with writing(folder):
+        (path := folder / "report.html").write_text(pages.run_page(run), "utf-8")
+        tracking.write_tables(run, folder)
     return path
 
 
@@ -212,12 +128,8 @@ class Origin:
 
 @step("track", "track and register in MLflow")
 def track(
-    run: Run,
-    registry: Registry,
-    origin: Origin,
-    identity: gate.Identity,
-    checked: Checked,
-) -> tuple[str, int | None, int | None]:
+    run: Run, registry: Registry, origin: Origin, identity: gate.Identity, checked: Review
+) -> tuple[str, int, int | None]:
     """The MLflow run's id, the model's version and the champion's."""
     checkpoint("Tracking in MLflow")
     experiment, folder = registry.experiment, origin.folder
@@ -229,11 +141,10 @@ def track(
             tracking.open_run(experiment, origin.title, tags, origin.started) as parent,
         ):
             tracking.log_run(experiment, parent, run, origin.params, folder)
-            if checked.is_new and not decision.has_shrunk:
-                ledger = Ledger.of(run.ingested, checked.habits)
+            if ledger := checked.next_ledger(run):
                 experiment.keep_ledger(parent.run_id, ledger, run.ingested.schema.volatile)
             before = registry.champion_version()
-            version = _carry_out(run, registry, identity, parent)
+            version = registry.carry_out(run, identity, parent)
             is_carried_out = True
             tracking.log_decision(
                 experiment, parent.run_id, decision.outcome, decision.reason, version
@@ -246,42 +157,16 @@ def track(
     return parent.run_id, version, version if decision.outcome == "promoted" else before
 
 
-def _carry_out(run: Run, registry: Registry, identity: gate.Identity, parent: RunInfo) -> int:
-    """Gives the model's version."""
-    if twin := registry.twin(identity.signature):
-        if run.decision.outcome == "promoted":
-            registry.reinstate(twin, run.decision.reason)
-        return twin
-    evaluation = run.evaluation
-    facts = {
-        **identity._asdict(),
-        "solver": evaluation.selected.solver,
-        "train_rmse": evaluation.score.train.rmse,
-        "test_rmse": evaluation.score.test.rmse,
-        "train_rows": evaluation.train.moments.rows,
-    }
-    return registry.register(parent.run_id, f"{parent.artifact_uri}/model", run.decision, facts)
-
-
 @step("track", "record the block in MLflow")
-def track_block(
-    findings: Sequence[checks.Finding],
-    reason: str,
-    registry: Registry,
-    origin: Origin,
-) -> str:
-    from linreg.report.formatting import markdown
-    from linreg.report.pages import blocked_page
-
-    experiment, folder = registry.experiment, origin.folder
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "report.html").write_text(
-        blocked_page(experiment.name, origin.when, findings), "utf-8"
-    )
-    tags = {
-        **origin.tags,
-        tracking.DESCRIPTION: f"**{story.HEADLINES['blocked']}.** {markdown(reason)}",
-    }
+def track_block(checked: Review, registry: Registry, origin: Origin) -> tuple[str, Path]:
+    """The MLflow run's id, and the report."""
+    experiment, folder, reason = registry.experiment, origin.folder, checked.reason
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        page = pages.blocked_page(experiment.name, origin.when, checked.findings)
+        (path := folder / "report.html").write_text(page, "utf-8")
+    description = f"**{story.HEADLINES['blocked']}.** {formatting.markdown(reason)}"
+    tags = {**origin.tags, tracking.DESCRIPTION: description}
     with (
         experiment.store.failing_clearly(),
         tracking.open_run(experiment, origin.title, tags, origin.started, "FAILED") as run,
@@ -289,12 +174,4 @@ def track_block(
         tracking.log_values(experiment, run.run_id, origin.params, [])
         experiment.store.artifacts(run.artifact_uri).upload(folder)
         tracking.log_decision(experiment, run.run_id, "blocked", reason, None)
-    return str(run.run_id)
-
-
-def publish_comparison(run: Run) -> None:
-    """The champion may have moved by now, so a refusal must not fail the run."""
-    with contextlib.suppress(httpx.HTTPError):
-        create_markdown_artifact(
-            story.as_markdown(run), key="solver-comparison", description="Solver comparison"
-        )
+    return run.run_id, path

@@ -1,6 +1,5 @@
 """Opens MLflow: a team's servers, or the workspace's own store."""
 
-import logging
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -17,20 +16,15 @@ from linreg.base.errors import InputError, redact
 from linreg_tasks.artifacts import Artifacts
 from linreg_tasks.database import embedded_uri
 from linreg_tasks.deadline import within
+from linreg_tasks.environment import apply_defaults, quieten_mlflow
 from linreg_tasks.faults import failing_clearly, is_missing
 from linreg_tasks.workspace import Workspace
-
-__all__ = ["Store", "all_pages", "embedded_uri", "open_store", "team_uri", "worker_variables"]
 
 T = TypeVar("T")
 
 _ANSWER_SECONDS = 10
 _PAGE = 1000
 _SERVERS = ("http://", "https://")
-
-logging.getLogger("mlflow.store").setLevel(logging.WARNING)
-# It logs a traceback for each database error that it then raises.
-logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
 
 
 @dataclass(frozen=True)
@@ -82,6 +76,8 @@ def worker_variables() -> dict[str, str]:
 
 def open_store(workspace: Workspace, *, create: bool = True) -> Store:
     """With `create`, it is opened for training."""
+    apply_defaults()
+    quieten_mlflow()
     own = ("", f"sqlite:///{workspace.database}", "sqlite:///mlruns/mlflow.db")
     uri = team_uri() or ""
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri

@@ -18,7 +18,7 @@ from linreg.fitting import Fit
 from linreg.inference.coefficients import strongest
 from linreg.report import story
 from linreg.report.formatting import spreadsheet_text
-from linreg.training.holdout import Score
+from linreg.training.holdout import SplitErrors
 from linreg.training.run import Run
 from linreg_tasks.experiment import COEFFICIENTS, OWNER, Experiment
 from linreg_tasks.faults import STORE_ERRORS
@@ -93,7 +93,7 @@ def log_run(
 ) -> None:
     client, evaluation, ingested = experiment.store.client, run.evaluation, run.ingested
     selected, problem = evaluation.selected, evaluation.selected.prepared.problem
-    figures = _score_figures(evaluation.score) | {
+    figures = _error_figures(evaluation.selected_errors) | {
         "baseline_rmse": evaluation.baseline.test.rmse,
         "baseline_mae": evaluation.baseline.test.mae,
         "train_rows": evaluation.train.moments.rows,
@@ -121,7 +121,7 @@ def log_run(
             "selected": str(fit is selected).lower(),
         }
         with open_run(experiment, name, tags, time.time() - fit.seconds) as child:
-            own = _score_figures(evaluation.scores[name]) | {
+            own = _error_figures(evaluation.errors[name]) | {
                 "seconds": fit.seconds,
                 "passes": fit.last.passes,
             }
@@ -156,8 +156,8 @@ def log_decision(
     )
 
 
-def _score_figures(score: Score) -> dict[str, float]:
-    sides = {"train": score.train, "test": score.test}
+def _error_figures(both: SplitErrors) -> dict[str, float]:
+    sides = {"train": both.train, "test": both.test}
     return {
         f"{side}_{name}": getattr(errors, name)
         for side, errors in sides.items()

@@ -16,8 +16,9 @@ from prefect import get_client
 from prefect.client.schemas.objects import StateType
 from prefect.states import Running, Scheduled
 
+from linreg.training.settings import Training
 from linreg_flows import housekeeping, parameters, scheduling, searches, train
-from linreg_flows.options import Scheduling, Training
+from linreg_flows.options import Scheduling
 from linreg_flows.servers import proxies
 from stack import interrupt, process, read_prefect
 from support import houses, linreg, save
@@ -170,7 +171,7 @@ def test_a_date_that_never_comes_is_refused(cron):
 def test_searches_go_past_the_first_page(workspace, embedded_api):
     options = {"target": "price"}
     deployment = scheduling.deployment_for(
-        Training.parse("table.csv", options), options, Scheduling("0 0 29 2 *")
+        ["table.csv"], Training.parse(options), options, Scheduling("0 0 29 2 *")
     )
     dead = f"owner:{socket.gethostname()}:{os.getpid()}:0"
     with embedded_api(), get_client(sync_client=True) as client:

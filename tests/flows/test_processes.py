@@ -5,12 +5,11 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
-from stack import BIN, interrupt, mlflow_client, process, read_prefect, wait_until
+from stack import BIN, interrupt, mlflow_client, process, read_prefect
 from support import ROOT, free_port, houses, linreg, save, write
 
 TRAIN = ("train", "table.csv", "--target", "price", "--json")
@@ -80,29 +79,58 @@ def test_four_runs_at_once_in_a_new_workspace(embedded_api):
         assert [task["state_type"] for task in read_prefect(api, "task_runs")] == ["COMPLETED"] * 48
 
 
+# A process that kills itself as the named function returns.
+KILLED_AFTER = """
+import os, pkgutil, signal, sys
+from linreg_flows.cli.main import main
+
+home, _, name = sys.argv.pop(1).rpartition(".")
+owner = pkgutil.resolve_name(home)
+function = getattr(owner, name)
+
+def fatal(*arguments, **options):
+    function(*arguments, **options)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+setattr(owner, name, fatal)
+main()
+"""
+WHILE_STORES_ARE_MADE = [
+    "linreg_flows.servers.child.ChildServer.start",
+    "linreg_flows.servers.child.ChildServer.wait",
+    "linreg_flows.housekeeping.claim_run",
+    "mlflow.store.db.utils._initialize_tables",
+    "linreg_tasks.database._migrate",
+]
+DURING_A_RUN = [
+    "linreg.summaries.cache.Cache.put",
+    "linreg_tasks.experiment.Experiment.open",
+    "linreg_tasks.registry.Registry.champion",
+    "linreg.fitting.prepare",
+    "linreg.training.run.run_solver",
+    "linreg_tasks.pyfunc.save",
+    "linreg_tasks.tracking.write_tables",
+    "mlflow.MlflowClient.create_run",
+    "linreg_tasks.artifacts.Artifacts.upload",
+    "linreg_tasks.artifacts.Artifacts.write",
+    "mlflow.MlflowClient.set_experiment_tag",
+    "mlflow.MlflowClient.create_model_version",
+    "mlflow.MlflowClient.set_model_version_tag",
+    "mlflow.MlflowClient.set_registered_model_alias",
+    "linreg_tasks.tracking.log_decision",
+]
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 def test_a_kill_at_any_of_twenty_moments_harms_nothing(embedded_api, tmp_path_factory, monkeypatch):
-    """Five kills fall while the stores are created, and the rest after a run has read its data."""
     table = houses(5000)
-    for moment in range(20):
-        if moment < 5:
+    for moment, event in enumerate(WHILE_STORES_ARE_MADE + DURING_A_RUN):
+        if event in WHILE_STORES_ARE_MADE:
             monkeypatch.chdir(tmp_path_factory.mktemp("new"))
         save(table[: 3000 + 100 * moment])
-        entries = set(Path().glob(".linreg/cache/*/*"))
-        with process(*TRAIN) as child:
-            if moment < 5:
-                wait_until(
-                    lambda early=moment < 3: Path(
-                        ".linreg/prefect/prefect.db" if early else "mlruns"
-                    ).exists()
-                )
-                time.sleep(0.7 * (moment % 3) + 0.1)
-            else:
-                wait_until(lambda old=entries: set(Path().glob(".linreg/cache/*/*")) - old)
-                time.sleep(0.2 * (moment - 5))
-            if child.poll() is None:
-                interrupt(child, signal.SIGKILL)
+        with process("-c", KILLED_AFTER, event, *TRAIN, program="python") as child:
+            assert child.wait(300) == -signal.SIGKILL, event
         with process(*TRAIN) as child:
             result = finished(child)
         assert result["version"] == result["champion"] == max(1, moment - 3)

@@ -53,6 +53,17 @@ def test_a_run_can_be_read_back_from_mlflow_and_prefect(api, monkeypatch):
     assert {"ingest", "build features", *(f"fit {name}" for name in SOLVERS)} <= {
         task["name"] for task in tasks
     }
+    titles = {task["id"]: task["name"] for task in tasks}
+    needs = {
+        task["name"]: {titles[each["id"]] for some in task["task_inputs"].values() for each in some}
+        for task in tasks
+    }
+    assert needs["check new data"] == {"ingest"}
+    assert needs["build features"] == {"ingest", "check new data"}
+    assert needs["fit gd"] == {"build features"}
+    assert needs["evaluate on held-out rows"] >= {f"fit {name}" for name in SOLVERS}
+    assert needs["compare with champion"] == {"evaluate on held-out rows"}
+    assert needs["track and register in MLflow"] >= {"compare with champion", "write report"}
     assert "minibatch" in read_prefect(api, "artifacts", **of_run)[0]["data"]
 
     # The registered model is the very one that was scored, and takes raw rows.

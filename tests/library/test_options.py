@@ -10,7 +10,8 @@ from linreg import LinearRegression
 from linreg.base.errors import InputError
 from linreg.base.options import parse
 from linreg.model.fitted import Model
-from linreg_flows.options import TRAINING, OneSolver, Scheduling
+from linreg.training.settings import TRAINING
+from linreg_flows.options import OneSolver, Scheduling
 from support import fit, houses, linreg, save, write
 
 JARGON = re.compile(r"`|\$|Expected|\b(str|int|float|bool|enum|array|object|null)\b")

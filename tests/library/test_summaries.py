@@ -99,7 +99,7 @@ def test_held_out_errors_from_summaries_equal_those_from_rows(monkeypatch, small
     newest = table[-data.test.rows :]
     residuals = evaluation.selected.model.predict(newest) - newest.price
     assert evaluation.test.is_sampled
-    assert evaluation.score.test.rmse == pytest.approx(
+    assert evaluation.selected_errors.test.rmse == pytest.approx(
         np.average(residuals**2, weights=newest.w) ** 0.5, rel=1e-10
     )
 

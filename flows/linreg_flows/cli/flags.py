@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from linreg.base.errors import InputError
-from linreg.base.settings import Replay
-from linreg_flows.options import TRAINING, OneSolver, Scheduling, flag, refuse_unknown
+from linreg.base.options import refuse_unknown
+from linreg_flows.options import EVERY_GROUP
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -37,7 +37,7 @@ def settings_flags(*groups: type[Struct]) -> Callable[[Command], Command]:
 def _flag_for(field: msgspec.structs.FieldInfo) -> Callable[[Command], Command]:
     kind, *marks = get_args(field.type)
     meta: Meta = marks[-1]
-    text, name = meta.description or "", flag(field.name)
+    text, name = meta.description or "", "--" + field.name.replace("_", "-")
     if kind is bool:
         return click.option(f"{name}/--no-{name[2:]}", default=None, help=text)
     if field.default not in (None, (), 0, msgspec.NODEFAULT):
@@ -82,5 +82,5 @@ def _read_config(path: Path) -> dict[str, Any]:
     if "no_intercept" in options:
         options["intercept"] = not options.pop("no_intercept")
     settings = {name: value for name, value in options.items() if name != "data"}
-    refuse_unknown(settings, (*TRAINING, OneSolver, Scheduling, Replay), f"{path}: ")
+    refuse_unknown(settings, EVERY_GROUP, f"{path}: ")
     return options

@@ -6,102 +6,90 @@ import importlib
 import os
 import threading
 import time
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import Timeout
 
 from linreg.base.errors import InputError, ServiceError, redact
+from linreg.training.settings import Training, locations
 from linreg_flows.cli import process
 from linreg_flows.cli.output import progress, say, show, show_json
-from linreg_flows.options import Scheduling, Training, parse
+from linreg_flows.options import Scheduling, parse
 from linreg_flows.servers import prefect_api
 from linreg_flows.servers.child import ChildServer
+from linreg_tasks.environment import quieten_mlflow
 from linreg_tasks.workspace import Workspace
 
 if TYPE_CHECKING:
     from linreg.training.run import Run
-    from linreg_flows.pipeline import Witness
+    from linreg_flows.pipeline import Progress
 
 BLOCKED = 3
 _MLFLOW_PORT = 5000
 
 
-def train(options: dict[str, Any], as_json: bool) -> int:
+def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
     data = options.pop("data", None)
-    settings = Training.parse(data, options)
-    prefect_api.load_early()
-    process.cleanups.append(prefect_api.stop_all)
+    settings, data = Training.parse(options), locations(data)
+    # The server loads its code while this process loads its own. It may turn out unneeded.
+    server = None if os.environ.get("PREFECT_API_URL") else ChildServer("prefect_main")
+    this.cleanups += [server.stop] if server else []
     with progress("Starting"):
         with process.importing():
-            _look_at(settings)
-            prefect_api.start_early()
+            from linreg.sources.files import discover
+
+            if local := [location for location in data if "://" not in location]:
+                discover(local)  # a missing file shows before any server or store is touched
+            team = prefect_api.team_url()
+            if server and team:
+                server.stop()
+            elif server:
+                server.start("api")
             from linreg_flows import pipeline, training
 
             _load_while_the_server_starts()
-        with (
-            pipeline.witnessed() as seen,
-            _watching_team_server(seen),
-            contextlib.suppress(pipeline.BlockedError),
-        ):
-            training.train(list(settings.data), **options)
-    result = seen.result
+        reached, over = pipeline.Progress(), threading.Lock()
+
+        def leave_if_server_is_lost(url: str) -> None:
+            """Prefect would wait for minutes. Training needs no server, so it finishes first."""
+            while not over.locked():
+                time.sleep(2)
+                fault = reached.result and prefect_api.unreachable(url)
+                if fault and over.acquire(blocking=False):
+                    say(f"The run finished, but {fault}")
+                    this.leave(_show_outcome(reached, as_json))
+
+        if team:
+            watch = partial(contextvars.copy_context().run, leave_if_server_is_lost, team)
+            threading.Thread(target=watch, daemon=True).start()
+        try:
+            with contextlib.suppress(pipeline.BlockedError):
+                training.run_alone(data, settings, options, reached, server)
+        finally:
+            over.acquire()  # only one thread tells the outcome
+    return _show_outcome(reached, as_json)
+
+
+def _show_outcome(reached: "Progress", as_json: bool) -> int:
     if as_json:
-        show_json(result)
-    elif seen.run:
-        _show_run(seen.run, result)
-    if result["decision"] == "blocked":
-        say(f"Blocked: {result['reason']}")
-        return BLOCKED
-    return 0
+        show_json(reached.result)
+    elif reached.run:
+        _show_run(reached.run, reached.result)
+    if not reached.run:
+        say(f"Blocked: {reached.result['reason']}")
+    return 0 if reached.run else BLOCKED
 
 
 def _load_while_the_server_starts() -> None:
-    modules = ["linreg.report.pages", "numba"]
+    modules = ["numba"]
     if not os.environ.get("MLFLOW_TRACKING_URI"):
         modules += [
             f"mlflow.store.{part}.sqlalchemy_store" for part in ("tracking", "model_registry")
         ]
     for module in modules:
         importlib.import_module(module)
-
-
-def _look_at(settings: Training) -> None:
-    """Catches a missing file before any server or store is touched."""
-    from linreg.sources.files import discover
-
-    if local := [location for location in settings.data if "://" not in location]:
-        discover(local)
-
-
-@contextlib.contextmanager
-def _watching_team_server(seen: "Witness") -> Iterator[None]:
-    """Prefect waits for minutes on a lost server. Training needs none, so it finishes first."""
-    url, over = prefect_api.team_url(), threading.Event()
-
-    def watch() -> None:
-        while not over.wait(2):
-            if (
-                url
-                and seen.result
-                and (fault := prefect_api.unreachable(url))
-                and not over.is_set()
-            ):
-                say(f"Error: {fault}{seen.what_is_safe()}")
-                process.leave(1)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[watch], daemon=True).start()
-    try:
-        yield
-    except (InputError, ServiceError):
-        raise
-    except Exception:
-        if url and (fault := prefect_api.unreachable(url, 2)):
-            raise ServiceError(fault + seen.what_is_safe()) from None
-        raise
-    finally:
-        over.set()
 
 
 def _show_run(run: "Run", result: dict[str, Any]) -> None:
@@ -127,14 +115,14 @@ def _show_run(run: "Run", result: dict[str, Any]) -> None:
             bold=evaluation.selected.solver,
         ),
         "",
-        *terminal.notes(run.notices),
+        *terminal.notes(result["notices"]),
         line(story.verdict(run)[0]),
         line(f"{story.HEADLINES[run.decision.outcome]}. {run.decision.reason}{version}", "bold"),
         line(f"Report: {os.path.relpath(result['report'], Path.cwd())}"),
     )
 
 
-def schedule(options: dict[str, Any], as_json: bool) -> None:
+def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> None:
     when = parse(Scheduling, options)
     if options.get("accept"):
         raise InputError(
@@ -145,7 +133,7 @@ def schedule(options: dict[str, Any], as_json: bool) -> None:
     options = {
         name: value for name, value in options.items() if name not in Scheduling.__struct_fields__
     }
-    settings = Training.parse(data, options)
+    settings, data = Training.parse(options), locations(data)
     with process.importing():
         from linreg.sources.files import discover
         from linreg.summaries.dataset import Dataset
@@ -153,7 +141,10 @@ def schedule(options: dict[str, Any], as_json: bool) -> None:
         from linreg_flows import scheduling
         from linreg_tasks.store import open_store, team_uri
 
-    deployment, workspace = scheduling.deployment_for(settings, options, when), Workspace.here()
+    deployment, workspace = (
+        scheduling.deployment_for(data, settings, options, when),
+        Workspace.here(),
+    )
     facts = {
         "deployment": f"{deployment.flow_name}/{settings.name}",
         "cron": when.cron,
@@ -168,24 +159,23 @@ def schedule(options: dict[str, Any], as_json: bool) -> None:
         return
     # A slip should show now, not at two in the morning. An empty folder may yet be filled.
     if present := [
-        each
-        for each in settings.data
-        if not (Path(each).is_dir() and not any(Path(each).iterdir()))
+        each for each in data if not (Path(each).is_dir() and not any(Path(each).iterdir()))
     ]:
         Survey(Dataset(discover(present), settings.reading), settings.roles)
     if team_uri():
         open_store(workspace)
-    process.cleanups.append(prefect_api.stop_all)
+    server = None if prefect_api.team_url() else ChildServer("prefect_main")
+    this.cleanups += [server.stop] if server else []
     try:
         with (
             workspace.lock(f"schedule-{settings.name}").acquire(timeout=0),
-            prefect_api.connected(mode="full") as api,
+            prefect_api.connected("full", server) as api,
         ):
             message = (
                 f"Training {settings.name} at '{when.cron}' ({when.timezone}), through {api}. "
                 "Ctrl-C stops."
             )
-            process.cleanups.insert(0, process.end_children)
+            this.cleanups.insert(0, process.end_children)
             scheduling.serve(
                 deployment, api, lambda: _report(facts | {"api": api}, message, as_json)
             )
@@ -201,7 +191,9 @@ def _report(facts: dict[str, str], message: str, as_json: bool) -> None:
         show_json({name: redact(value) for name, value in facts.items()})
 
 
-def ui(mlflow_port: int | None, prefect_port: int | None, as_json: bool) -> None:
+def ui(
+    this: process.Process, mlflow_port: int | None, prefect_port: int | None, as_json: bool
+) -> None:
     workspace = Workspace.here()
     servers = {
         "mlflow": ChildServer(
@@ -215,12 +207,13 @@ def ui(mlflow_port: int | None, prefect_port: int | None, as_json: bool) -> None
             any_port=prefect_port is None,
         ),
     }
-    process.cleanups.extend(server.stop for server in servers.values())
+    this.cleanups.extend(server.stop for server in servers.values())
     with progress("Starting the UIs"):
         workspace.folder("prefect")
         servers["prefect"].start("full")
         with process.importing():
-            from linreg_tasks.store import embedded_uri
+            from linreg_tasks.database import embedded_uri
+        quieten_mlflow()
         servers["mlflow"].start(embedded_uri(workspace, create=True))
         servers["mlflow"].wait(workspace.folder() / "mlflow-ui.log")
         servers["prefect"].wait(workspace.folder("prefect") / "server.log")

@@ -14,15 +14,16 @@ from linreg.model.fitted import Model
 from linreg.sources.files import DataFile, discover
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
+from linreg.training.settings import locations, model_name
 from linreg_flows.cli import process
 from linreg_flows.cli.output import printing, progress, say, show, show_json
-from linreg_flows.options import OneSolver, locations, model_name, parse
+from linreg_flows.options import OneSolver, parse
 
 
 def fit(options: dict[str, Any], output: Path | None, as_json: bool) -> int:
     with process.importing():
         from linreg.fitting import fit_table
-        from linreg_flows import results
+        from linreg.report import results
 
     roles = parse(Roles, options)
     objective, tuning = parse(Objective, options), parse(Tuning, options)
@@ -104,9 +105,8 @@ def _refuse_overwriting(output: Path | None, files: list[DataFile]) -> None:
 
 def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> None:
     with process.importing():
-        from linreg.report import pages, story, terminal
+        from linreg.report import pages, results, story, terminal
         from linreg.training.backtest import read_periods, replay
-        from linreg_flows import results
         from linreg_tasks.workspace import Workspace
 
     roles, settings, name = parse(Roles, options), parse(Replay, options), model_name(options)

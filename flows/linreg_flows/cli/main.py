@@ -1,6 +1,7 @@
 """The `linreg` command: its subcommands' flags, and its exit statuses."""
 
 import io
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -9,12 +10,14 @@ from typing import Any
 import click
 
 from linreg.base.errors import InputError, ServiceError
-from linreg.base.parallel import stop_requested
+from linreg.base.parallel import supervised
 from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
+from linreg.training.settings import TRAINING, Naming
 from linreg_flows.cli import process
 from linreg_flows.cli.flags import gather, json_flag, settings_flags
 from linreg_flows.cli.output import say
-from linreg_flows.options import TRAINING, Naming, OneSolver, Scheduling
+from linreg_flows.options import OneSolver, Scheduling
+from linreg_tasks.environment import apply_defaults
 
 FITTING = (Roles, OneSolver, Objective, Tuning, Reading)
 BACKTESTING = (Roles, Replay, Naming, Objective, Reading)
@@ -37,11 +40,12 @@ def linreg() -> None:
 @data_argument
 @settings_flags(*TRAINING)
 @json_flag
-def train(as_json: bool, **flags: Any) -> int:
+@click.pass_obj
+def train(this: process.Process, /, as_json: bool, **flags: Any) -> int:
     """Fit every solver, compare, track and register."""
     from linreg_flows.cli import flow_commands
 
-    return flow_commands.train(gather(flags, TRAINING), as_json)
+    return flow_commands.train(this, gather(flags, TRAINING), as_json)
 
 
 @linreg.command()
@@ -96,11 +100,12 @@ def backtest(output: Path | None, as_json: bool, **flags: Any) -> None:
 @data_argument
 @settings_flags(Scheduling, *TRAINING)
 @json_flag
-def schedule(as_json: bool, **flags: Any) -> None:
+@click.pass_obj
+def schedule(this: process.Process, /, as_json: bool, **flags: Any) -> None:
     """Run train on a schedule, until Ctrl-C."""
     from linreg_flows.cli import flow_commands
 
-    flow_commands.schedule(gather(flags, (Scheduling, *TRAINING)), as_json)
+    flow_commands.schedule(this, gather(flags, (Scheduling, *TRAINING)), as_json)
 
 
 @linreg.command()
@@ -144,11 +149,14 @@ def rollback(name: str, reason: str, as_json: bool) -> None:
 @click.option("--mlflow-port", type=click.IntRange(0, 65535), help="Default: 5000, or a free one.")
 @click.option("--prefect-port", type=click.IntRange(0, 65535), help="Default: 4200, or a free one.")
 @json_flag
-def ui(mlflow_port: int | None, prefect_port: int | None, as_json: bool) -> None:
+@click.pass_obj
+def ui(
+    this: process.Process, mlflow_port: int | None, prefect_port: int | None, as_json: bool
+) -> None:
     """Serve the MLflow and Prefect UIs, until Ctrl-C."""
     from linreg_flows.cli import flow_commands
 
-    flow_commands.ui(mlflow_port, prefect_port, as_json)
+    flow_commands.ui(this, mlflow_port, prefect_port, as_json)
 
 
 def _registry_commands() -> Any:
@@ -157,15 +165,17 @@ def _registry_commands() -> Any:
     return registry_commands
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], this: process.Process | None = None) -> int:
     """Runs a command and gives its exit status."""
+    this = this or process.Process()
     try:
-        return int(linreg.main(arguments, "linreg", standalone_mode=False) or 0)
+        with supervised(stop=this.stop):
+            return int(linreg.main(arguments, "linreg", standalone_mode=False, obj=this) or 0)
     except click.ClickException as error:
         error.show()
         return 2
     except BaseException as error:
-        if stop_requested.is_set() or isinstance(error, click.Abort | KeyboardInterrupt):
+        if this.stop.is_set() or isinstance(error, click.Abort | KeyboardInterrupt):
             say("Stopped.")
             return process.INTERRUPTED
         if isinstance(error, SystemExit):
@@ -184,6 +194,9 @@ def _explained(error: BaseException) -> str:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    process.stop_on_signals()
+    this = process.Process()
+    signal.signal(signal.SIGINT, this.interrupt)
+    signal.signal(signal.SIGTERM, this.interrupt)
+    apply_defaults()
     process.quieten_libraries()
-    process.leave(run(sys.argv[1:]))
+    this.leave(run(sys.argv[1:], this))

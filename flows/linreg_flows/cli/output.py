@@ -84,6 +84,5 @@ def progress(first: str) -> Iterator[None]:
                     last = time.monotonic()
                     say(doing)
 
-        parallel.watchers.append(watch)
-        stack.callback(parallel.watchers.remove, watch)
-        yield
+        with parallel.supervised(tell=watch):
+            yield

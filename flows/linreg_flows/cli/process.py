@@ -3,18 +3,13 @@
 import contextlib
 import gc
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from linreg.base.parallel import stop_requested
-
 INTERRUPTED = 130
 _GRACE_SECONDS = 4
-
-cleanups: list[Callable[[], None]] = []
 
 
 @contextlib.contextmanager
@@ -28,28 +23,25 @@ def importing() -> Iterator[None]:
         gc.enable()
 
 
-def stop_on_signals() -> None:
-    """Ctrl-C and SIGTERM unwind the run, and end the process anyway if that takes too long."""
+class Process:
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+        self.cleanups: list[Callable[[], None]] = []
 
-    def interrupt(*_: object) -> None:
-        if stop_requested.is_set():
+    def interrupt(self, *_: object) -> None:
+        """Unwinds the run on a signal, and ends the process anyway if that takes too long."""
+        if self.stop.is_set():
             return
-        stop_requested.set()
-        timer = threading.Timer(_GRACE_SECONDS, leave, [INTERRUPTED])
-        timer.daemon = True
-        timer.start()
+        self.stop.set()
+        threading.Timer(_GRACE_SECONDS, self.leave, [INTERRUPTED]).start()
         raise KeyboardInterrupt
 
-    signal.signal(signal.SIGINT, interrupt)
-    signal.signal(signal.SIGTERM, interrupt)
-
-
-def leave(status: int) -> NoReturn:
-    """Skips the interpreter's shutdown, which can wait for minutes on a lost server."""
-    for finish in (*cleanups, sys.stdout.flush, sys.stderr.flush):
-        with contextlib.suppress(Exception):
-            finish()
-    os._exit(status)
+    def leave(self, status: int) -> NoReturn:
+        """Skips the interpreter's shutdown, which can wait for minutes on a lost server."""
+        for finish in (*self.cleanups, sys.stdout.flush, sys.stderr.flush):
+            with contextlib.suppress(Exception):
+                finish()
+        os._exit(status)
 
 
 def end_children() -> None:

@@ -1,5 +1,7 @@
 """The commands that read or change what MLflow holds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -7,27 +9,28 @@ from typing import Any
 from linreg.base.errors import InputError, number, quoted
 from linreg.base.storage import write_atomically
 from linreg.model.fitted import Model
+from linreg.training.settings import checked_name
 from linreg_flows.cli.output import say, show, show_json
-from linreg_flows.options import checked_name
-from linreg_tasks.experiment import Experiment, show_time, summary_of
+from linreg_tasks.experiment import show_time, summary_of
 from linreg_tasks.registry import Registry
-from linreg_tasks.store import Store, open_store
+from linreg_tasks.store import open_store
 from linreg_tasks.workspace import Workspace
 
 _LISTED = 30
 
 
-def _store() -> Store:
-    return open_store(Workspace.here(), create=False)
+@contextmanager
+def _registry(name: str) -> Iterator[Registry]:
+    store = open_store(Workspace.here(), create=False)
+    with store.failing_clearly():
+        yield Registry(store, checked_name(name))
 
 
 def load_registered(reference: str) -> Model:
     name, _, version = reference.partition("/")
     if version and not version.isdigit():
         raise InputError(f"{quoted(reference)} is neither a model file nor NAME or NAME/VERSION")
-    store = _store()
-    with store.failing_clearly():
-        registry = Registry(store, checked_name(name))
+    with _registry(name) as registry:
         chosen = int(version) if version else registry.champion_version()
         if chosen is None:
             latest = registry.require_versions()[-1].version
@@ -38,9 +41,7 @@ def load_registered(reference: str) -> Model:
 
 
 def history(name: str, as_json: bool) -> None:
-    store = _store()
-    with store.failing_clearly():
-        registry = Registry(store, checked_name(name))
+    with _registry(name) as registry:
         found, events = registry.require_versions(), registry.events()
         champion, held = registry.champion_version(), registry.is_held()
     versions: list[dict[str, Any]] = [
@@ -109,9 +110,7 @@ def _hold_notice(name: str, version: int | None) -> str:
 
 def move_champion(name: str, version: int | None, reason: str, as_json: bool) -> None:
     """To a version, or without one back to the previous champion."""
-    store = _store()
-    with store.failing_clearly():
-        registry = Registry(store, checked_name(name))
+    with _registry(name) as registry:
         event = registry.rollback(reason) if version is None else registry.promote(version, reason)
     if as_json:
         show_json({"name": name, "champion": event.version, "held": event.holds, **asdict(event)})
@@ -124,9 +123,8 @@ def move_champion(name: str, version: int | None, reason: str, as_json: bool) ->
 def report(name: str, run_id: str | None, output: Path | None, as_json: bool) -> None:
     from linreg.report.pages import PastRun, with_history
 
-    store = _store()
-    with store.failing_clearly():
-        runs = Experiment(store, checked_name(name)).parent_runs()
+    with _registry(name) as registry:
+        store, runs = registry.experiment.store, registry.experiment.parent_runs()
     chosen = next(
         (run.info for run in runs[::-1] if run.info.run_id.startswith(run_id or "")), None
     )

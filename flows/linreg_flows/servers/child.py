@@ -63,8 +63,8 @@ class ChildServer:
 
     def stop(self) -> None:
         """SQLite has committed all that was acknowledged, so there is nothing to wait for."""
-        self._process.kill()
-        self._process.communicate()
+        with self._process:
+            self._process.kill()
 
 
 def _listening(port: int, any_port: bool) -> socket.socket:

@@ -1,35 +1,16 @@
 """Gives Prefect's client a server: the team's if one is set, else the workspace's own."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterator
 
 from linreg.base.errors import InputError, ServiceError, redact
 from linreg_flows.servers import proxies
-from linreg_flows.servers.child import ChildServer
+from linreg_flows.servers.child import HOST, ChildServer
 from linreg_tasks.deadline import within
 from linreg_tasks.workspace import Workspace
 
 UI_PORT = 4200
 _ANSWER_SECONDS, _OWN_ANSWER_SECONDS = 6, 60
-
-_early: list[ChildServer] = []
-_embedded: list[ChildServer] = []
-
-
-def load_early() -> None:
-    """Lets the server load its code while this process loads its own. It may turn out unneeded."""
-    if not os.environ.get("PREFECT_API_URL"):
-        _early.append(ChildServer("prefect_main"))
-
-
-def stop_all() -> None:
-    for server in (*_early, *_embedded):
-        server.stop()
-
-
-def is_embedded() -> bool:
-    return bool(_embedded)
 
 
 def team_url() -> str | None:
@@ -38,52 +19,42 @@ def team_url() -> str | None:
     return get_current_settings().api.url
 
 
-def start_early() -> None:
-    """To be called once the input looks sound: this is when the server first writes anything."""
-    if _early and not team_url():
-        Workspace.here().folder("prefect")
-        _early[0].start("api")
-
-
 @contextlib.contextmanager
-def connected(mode: str = "api", what_is_safe: Callable[[], str] = str) -> Iterator[str]:
-    """The API's address, with Prefect's settings pointing at it and its refusals made plain."""
+def connected(
+    mode: str = "api", server: ChildServer | None = None, what_is_safe: Callable[[], str] = str
+) -> Iterator[str]:
+    """The API's address, with Prefect's settings pointing at it and its faults made plain.
+
+    `server` is the workspace's own, if the caller has let it start loading already.
+    """
     team = team_url()
-    with _teams(team) if team else _own(mode) as url:
+    with contextlib.nullcontext(team) if team else _own(mode, server) as url:
+        if fault := unreachable(url, _ANSWER_SECONDS if team else _OWN_ANSWER_SECONDS):
+            raise ServiceError(fault)
         try:
             yield url
+        except (InputError, ServiceError):
+            raise
         except Exception as error:
-            if fault := _refusal(url, error):
+            if fault := _refusal(url, error) or (team and unreachable(url, 2)):
                 raise ServiceError(fault + what_is_safe()) from None
             raise
 
 
 @contextlib.contextmanager
-def _teams(url: str) -> Iterator[str]:
-    for unneeded in _early:
-        unneeded.stop()
-    if fault := unreachable(url):
-        raise ServiceError(fault)
-    yield url
-
-
-@contextlib.contextmanager
-def _own(mode: str) -> Iterator[str]:
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+def _own(mode: str, server: ChildServer | None) -> Iterator[str]:
+    from prefect.settings import temporary_settings
 
     log = Workspace.here().folder("prefect") / "server.log"
-    server = _early.pop() if _early else ChildServer("prefect_main")
-    _embedded.append(server)
+    server = server or ChildServer("prefect_main")
     try:
         server.start(mode)
         server.wait(log)
-        url = f"{server.url}/api"
-        with proxies.bypassed_for(url), temporary_settings({PREFECT_API_URL: url}):
-            if fault := unreachable(url, _OWN_ANSWER_SECONDS):  # such as an unusable proxy setting
-                raise ServiceError(fault)
+        # A server for one run has no pages, so links lead to where `linreg ui` will be.
+        url, ui = f"{server.url}/api", f"http://{HOST}:{UI_PORT}" if mode == "api" else server.url
+        with proxies.bypassed_for(url), temporary_settings({"api.url": url, "ui_url": ui}):
             yield url
     finally:
-        _embedded.remove(server)
         server.stop()
 
 

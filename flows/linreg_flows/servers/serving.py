@@ -13,6 +13,7 @@ from typing import Any
 
 import uvicorn
 
+from linreg_tasks.environment import apply_defaults
 from linreg_tasks.workspace import Workspace
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
@@ -27,6 +28,7 @@ def follow_parent() -> SimpleQueue[str]:
             orders.put(line.rstrip("\n"))
         os._exit(0)
 
+    apply_defaults()
     gc.disable()  # collecting during the imports finds nothing, and costs a second
     threading.Thread(target=listen, daemon=True).start()
     return orders

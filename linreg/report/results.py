@@ -1,8 +1,6 @@
 """Results as the JSON objects of the public interface."""
 
 import json
-import shlex
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +10,7 @@ from linreg.summaries.ingest import Ingested
 
 if TYPE_CHECKING:
     from linreg.training.backtest import Backtest
-    from linreg.training.checks import Finding
+    from linreg.training.review import Review
     from linreg.training.run import Run
 
 Result = dict[str, Any]
@@ -72,9 +70,7 @@ def _data_facts(ingested: Ingested) -> Result:
     }
 
 
-def trained(
-    run: "Run", run_id: str, version: int | None, champion: int | None, report: Path
-) -> Result:
+def compared(run: "Run") -> Result:
     from linreg.report.story import column_fates
 
     evaluation, baseline = run.evaluation, run.evaluation.baseline
@@ -84,19 +80,17 @@ def trained(
             "seconds": fit.seconds,
             "passes": fit.last.passes,
             "gap": None if fit.status == "diverged" else fit.last.gap,
-            "train_rmse": score.train.rmse,
-            "test_rmse": score.test.rmse,
-            "test_mae": score.test.mae,
-            "test_r2": score.test.r2,
+            "train_rmse": errors.train.rmse,
+            "test_rmse": errors.test.rmse,
+            "test_mae": errors.test.mae,
+            "test_r2": errors.test.r2,
             **fit.solution.details,
         }
-        for (name, fit), score in zip(
-            evaluation.fits.items(), evaluation.scores.values(), strict=True
-        )
+        for name, fit in evaluation.fits.items()
+        for errors in [evaluation.errors[name]]
     }
     return _plain(
         {
-            "run_id": run_id,
             "name": run.name,
             **_data_facts(run.ingested),
             "solvers": solvers,
@@ -106,34 +100,19 @@ def trained(
                 "test_mae": baseline.test.mae,
             },
             "selected": evaluation.selected.solver,
-            "decision": run.decision.outcome,
-            "reason": run.decision.reason,
-            "version": version,
-            "champion": champion,
-            "report": str(report),
             "columns": dict(column_fates(run.ingested.schema, evaluation.test.design)),
             "notices": run.notices,
         }
     )
 
 
-def block_reason(findings: Sequence["Finding"]) -> str:
-    more = f" And {len(findings) - 5} more." if findings[5:] else ""
-    told = " ".join(f"{finding}." for finding in findings[:5])
-    return (
-        f"{told}{more} Mend or remove the file or, if it is right, "
-        f"train with --accept {shlex.quote(findings[0].file)}"
-    )
+def trained(run: "Run", run_id: str, version: int, champion: int | None, report: Path) -> Result:
+    decision = {"decision": run.decision.outcome, "reason": run.decision.reason}
+    registered = {"version": version, "champion": champion, "report": str(report)}
+    return {"run_id": run_id} | compared(run) | decision | registered
 
 
-def blocked(
-    name: str,
-    run_id: str,
-    ingested: Ingested,
-    reason: str,
-    findings: Sequence["Finding"],
-    folder: Path,
-) -> Result:
+def blocked(name: str, run_id: str, ingested: Ingested, review: "Review", report: Path) -> Result:
     return {
         "run_id": run_id,
         "name": name,
@@ -141,10 +120,10 @@ def blocked(
         "solvers": {},
         "selected": None,
         "decision": "blocked",
-        "reason": reason,
+        "reason": review.reason,
         "version": None,
-        "report": str(folder / "report.html"),
-        "notices": [*map(str, findings), *ingested.notices],
+        "report": str(report),
+        "notices": [*map(str, review.findings), *ingested.notices],
     }
 
 

@@ -1,0 +1,62 @@
+"""Training without servers or memory: split, fit every solver, and evaluate."""
+
+import html
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from linreg.base.errors import InputError
+from linreg.base.parallel import single_threaded_blas
+from linreg.fitting import prepare
+from linreg.model.fitted import Model
+from linreg.report import pages, results
+from linreg.sources.files import discover
+from linreg.sources.memory import MemoryTable
+from linreg.summaries.dataset import Dataset
+from linreg.summaries.ingest import ingest
+from linreg.training.gate import Decision
+from linreg.training.holdout import evaluate
+from linreg.training.run import Run, fits_among, solver_notices, try_solver
+from linreg.training.settings import Training, locations
+
+
+@dataclass(frozen=True, repr=False)
+class SolverComparison:
+    _run: Run
+
+    @property
+    def model(self) -> Model:
+        return self._run.evaluation.selected.model
+
+    def to_dict(self) -> dict[str, Any]:
+        return results.compared(self._run)
+
+    def to_html(self) -> str:
+        return pages.run_page(self._run)
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's styles do not reach the notebook's.
+        page = html.escape(self.to_html())
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:48rem"></iframe>'
+
+
+def compare(data: Any, target: str, **options: Any) -> SolverComparison:
+    """`data` is paths, URLs or a table in memory. The options are those of `linreg train`."""
+    settings = Training.parse({"target": target, **options})
+    if settings.running.accept or settings.running.dask:
+        raise InputError("`accept` and `dask` belong to the flow; use linreg_flows.train")
+    is_located = isinstance(data, str | os.PathLike | list | tuple | None)
+    sources = discover(locations(data)) if is_located else [MemoryTable.of(data)]
+    ingested = ingest(Dataset(sources, settings.reading), settings.roles, settings.holdout)
+    prepared = prepare(ingested, settings.objective, settings.roles.similar_levels)
+    with single_threaded_blas():
+        fits = [try_solver(name, prepared, settings.tuning) for name in settings.running.chosen()]
+    evaluation = evaluate(fits_among(fits, prepared), ingested)
+    prepared.problem.forget_rows()
+    now, notices = (
+        f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        prepared.notices + solver_notices(fits),
+    )
+    decision = Decision("compared", "Nothing was tracked or registered.")
+    return SolverComparison(Run(settings.name, now, ingested, evaluation, decision, notices))

@@ -1,0 +1,105 @@
+"""All that a training run is asked, parsed once into the settings that each step takes."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, get_args
+
+from msgspec import Struct, structs
+
+from linreg.base.errors import InputError, quoted
+from linreg.base.options import backticked, parse, refuse_unknown
+from linreg.base.settings import (
+    Holdout,
+    Names,
+    Objective,
+    Reading,
+    Roles,
+    SolverName,
+    Tuning,
+    each_name,
+    option,
+)
+
+SOLVER_NAMES: tuple[str, ...] = get_args(SolverName)
+_NAME = re.compile(r"\w(?:[\w. -]{0,58}\w)?")
+
+
+class Naming(Struct, frozen=True):
+    name: Annotated[
+        str | None, option("The experiment and registered model. Default: the target.", "NAME")
+    ] = None
+
+
+class Running(Struct, frozen=True):
+    solvers: Annotated[
+        Names, option(f"Any of {', '.join(SOLVER_NAMES)}. Default: all.", "NAMES")
+    ] = ()
+    accept: Annotated[Names, option("Train on a file that the data checks blocked.", "FILE")] = ()
+    dask: Annotated[
+        str | None, option("Run on Dask: a scheduler's address, or local.", "ADDRESS")
+    ] = None
+
+    def __post_init__(self) -> None:
+        for name in self.chosen():
+            if name not in SOLVER_NAMES:
+                raise InputError(
+                    f"there is no solver {quoted(name)}; choose from {', '.join(SOLVER_NAMES)}"
+                )
+
+    def chosen(self) -> list[str]:
+        return list(dict.fromkeys(each_name(self.solvers) or SOLVER_NAMES))
+
+
+TRAINING = (Roles, Holdout, Naming, Running, Objective, Tuning, Reading)
+
+
+class Training(Struct, frozen=True):
+    name: str
+    roles: Roles
+    holdout: Holdout
+    running: Running
+    objective: Objective
+    tuning: Tuning
+    reading: Reading
+
+    def __post_init__(self) -> None:
+        if self.objective.noise != "normal" and "mle" not in self.running.chosen():
+            raise InputError("`noise=student-t` needs the mle solver")
+        if self.objective.l1 and not {"analytic", "gd"} & set(self.running.chosen()):
+            raise InputError("`l1` needs the analytic or the gd solver")
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> "Training":
+        refuse_unknown(options, TRAINING)
+        groups = [parse(field.type, options, backticked) for field in structs.fields(cls)[1:]]
+        return cls(model_name(options), *groups)
+
+    def flattened(self) -> dict[str, Any]:
+        groups = (self.roles, self.holdout, self.objective, self.tuning, self.reading)
+        values = {key: value for group in groups for key, value in structs.asdict(group).items()}
+        return {"solvers": self.running.chosen(), "dask": self.running.dask} | values
+
+
+def locations(data: Any) -> list[str]:
+    paths = data if isinstance(data, list | tuple) else [data] * (data is not None)
+    if not paths:
+        raise InputError("no data was given; name a file, folder, glob or URL")
+    if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
+        raise InputError("data must be paths or URLs; for a table in memory, use linreg.compare")
+    return list(map(os.fspath, paths))
+
+
+def model_name(options: Mapping[str, Any]) -> str:
+    if given := parse(Naming, options, backticked).name:
+        return checked_name(given)
+    return re.sub(r"\W+", "_", str(options.get("target", "")))[:60].strip("_") or "model"
+
+
+def checked_name(name: str) -> str:
+    """Names go into folder names and MLflow's search filters, so they are kept plain."""
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{quoted(name)} is not a model name: use up to 60 letters, digits, spaces and . _ -"
+        )
+    return name
