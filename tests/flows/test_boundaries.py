@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from linreg.training.settings import Training
 from linreg_flows import scheduling
 from linreg_flows.options import Scheduling
 from linreg_tasks import pyfunc
-from stack import mlflow_client, quick, train
+from stack import mlflow_client, process, quick, train
 from support import houses, save
 
 
@@ -107,6 +108,9 @@ def test_an_older_mlflow_database_is_upgraded_and_a_copy_kept(api):
     command.downgrade(_get_alembic_config(f"sqlite:///{database}"), "-1")
     older = revision(database)
     note.write_text(json.dumps(json.loads(note.read_text()) | {"mlflow": "3.0.0"}))
-    assert quick(save(houses(400))).json["champion"] == 2
+    options = ("--target", "price", "--solvers", "analytic", "--json")
+    with process("train", save(houses(400)), *options, PREFECT_API_URL=api) as child:
+        assert json.loads(child.communicate(timeout=120)[0])["champion"] == 2
     assert revision(database) == newest != older == revision("mlruns/mlflow.before-upgrade.db")
-    assert mlflow_client().get_run(first["run_id"]).data.tags["decision"] == "promoted"
+    copy = mlflow_client(f"sqlite:///{shutil.copy(database, database.with_name('read.db'))}")
+    assert copy.get_run(first["run_id"]).data.tags["decision"] == "promoted"
