@@ -26,11 +26,10 @@ from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
-from prefect.utilities.callables import ParameterSchema
 from pydantic import ValidationError
 
 from linreg.base.errors import InputError, quoted, redact
-from linreg.training.settings import TRAINING, Training
+from linreg.training.settings import Training
 from linreg_flows import housekeeping, parameters, searches
 from linreg_flows.options import Scheduling
 from linreg_flows.pipeline import FLOW_NAME
@@ -63,7 +62,7 @@ def deployment_for(
             f"{quoted(when.timezone)} is not a schedule; "
             "write one like --cron '0 2 * * *' --timezone Europe/Paris"
         ) from None
-    deployment = RunnerDeployment.from_flow(
+    return RunnerDeployment.from_flow(
         train,
         name=settings.name,
         schedule=Cron(when.cron, timezone=when.timezone),
@@ -75,18 +74,6 @@ def deployment_for(
         tags=[] if when.work_pool else [housekeeping.scheduler_tag()],
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
-    deployment._parameter_openapi_schema = _form()
-    return deployment
-
-
-def _form() -> ParameterSchema:
-    """What Prefect offers for a run that is started by hand: a field for each option."""
-    names = ["data", *(name for group in TRAINING for name in group.__struct_fields__)]
-    fields: dict[str, Any] = {
-        name: {"title": name, "position": at} for at, name in enumerate(names)
-    }
-    fields["target"] |= {"type": "string"}
-    return ParameterSchema(properties=fields, required=["data", "target"])
 
 
 def send_to_pool(deployment: RunnerDeployment) -> UUID:

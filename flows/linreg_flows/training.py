@@ -10,7 +10,6 @@ from prefect import Flow, tags
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
-from prefect.utilities.callables import collapse_variadic_parameters, explode_variadic_parameter
 
 from linreg.base.parallel import is_stopping
 from linreg.training.settings import Training, locations, model_name
@@ -24,7 +23,7 @@ from linreg_tasks.environment import apply_defaults
 
 
 def _run_name() -> str:
-    options = explode_variadic_parameter(train.fn, flow_run.parameters)
+    options = flow_run.parameters | flow_run.parameters.get("options", {})
     return f"{model_name(options)} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
 
 
@@ -39,7 +38,7 @@ def _print_scheduled_outcome(flow: Any, flow_run: Any, state: Any) -> None:
 
 
 class TrainingFlow(Flow[..., dict[str, Any]]):
-    """Prefect stores its options by name, and without credentials."""
+    """Brings its own server when none is set, and stores no credentials with its parameters."""
 
     task_runs: set[UUID] | None = None  # given a set, the steps note their runs in it
 
@@ -50,6 +49,7 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
             flow_run_name=_run_name,
             task_runner=ThreadPoolTaskRunner(max_workers=8),
             persist_result=False,
+            validate_parameters=False,
             on_completion=[_print_scheduled_outcome],
             on_failure=[_print_scheduled_outcome],
         )
@@ -64,23 +64,48 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
         return run_alone(locations(data), Training.parse(options), options | how, Progress())
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        by_name = explode_variadic_parameter(self.fn, parameters)
-        return dict(for_display(super().serialize_parameters(by_name)))
-
-    def validate_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return collapse_variadic_parameters(self.fn, parameters)
+        return dict(for_display(super().serialize_parameters(parameters)))
 
 
 @TrainingFlow
-def train(data: Any, target: str, **options: Any) -> dict[str, Any]:
-    """Trains, compares, tracks and registers linear models of `target`.
-
-    Args:
-        data: Files, folders, globs or object-store URLs.
-        target: The column to predict.
-        options: Any option of `linreg train`, such as `features=["a", "b"]` or `l2="auto"`.
-    """
-    settings = Training.parse({"target": target, **options})
+def train(
+    data: str | list[str],
+    target: str,
+    *,
+    features: Any = None,
+    exclude: Any = None,
+    categorical: Any = None,
+    numeric: Any = None,
+    weight: Any = None,
+    key: Any = None,
+    time: Any = None,
+    intercept: Any = None,
+    similar_levels: Any = None,
+    holdout: Any = None,
+    window: Any = None,
+    name: Any = None,
+    solvers: Any = None,
+    accept: Any = None,
+    dask: Any = None,
+    l2: Any = None,
+    l1: Any = None,
+    noise: Any = None,
+    robust_errors: Any = None,
+    learning_rate: Any = None,
+    batch_size: Any = None,
+    max_epochs: Any = None,
+    precondition: Any = None,
+    seed: Any = None,
+    encoding: Any = None,
+    decimal: Any = None,
+    date_order: Any = None,
+    totals: Any = None,
+    missing: Any = None,
+    sheet: Any = None,
+) -> dict[str, Any]:
+    """Trains, compares, tracks and registers linear models of `target`, as `linreg train` does."""
+    # Prefect passes a deployment's parameters only to a function that names each of them.
+    settings = Training.parse({key: value for key, value in locals().items() if key != "data"})
     return run_pipeline(locations(withdraw(data)), settings, Progress())
 
 

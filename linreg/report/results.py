@@ -2,16 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
+from linreg.report.story import column_fates
+from linreg.schema.dates import show
 from linreg.summaries.ingest import Ingested
-
-if TYPE_CHECKING:
-    from linreg.training.backtest import Backtest
-    from linreg.training.review import Review
-    from linreg.training.run import Run
+from linreg.training.backtest import Backtest
+from linreg.training.review import Review
+from linreg.training.run import Run
 
 Result = dict[str, Any]
 
@@ -25,19 +25,12 @@ def fitted(fit: Fit) -> Result:
 
     problem, table = fit.prepared.problem, fit.table().to_pydict()
 
-    def by_term(*columns: str) -> dict[str, Any]:
-        values = (
-            table[columns[0]]
-            if len(columns) == 1
-            else zip(*(table[name] for name in columns), strict=True)
-        )
-        return dict(zip(table["term"], values, strict=True))
+    table["interval"] = list(zip(table["low"], table["high"], strict=True))
 
-    uncentred = (
-        []
-        if problem.design.intercept
-        else ["Without an intercept, r2 is the uncentred R², as in R."]
-    )
+    def by_term(column: str) -> dict[str, Any]:
+        return dict(zip(table["term"], table[column], strict=True))
+
+    uncentred = ["Without an intercept, r2 is the uncentred R², as in R."]
     return _plain(
         {
             "solver": fit.solver,
@@ -48,14 +41,18 @@ def fitted(fit: Fit) -> Result:
             "standard_errors": by_term("standard_error"),
             "t_values": by_term("t"),
             "p_values": by_term("p"),
-            "confidence_intervals": by_term("low", "high"),
+            "confidence_intervals": by_term("interval"),
             "rmse": fit.rmse,
             "r2": fit.r2,
             "adjusted_r2": fit.adjusted_r2,
             "passes": fit.last.passes,
             **({"l1": problem.l1, "l2": problem.l2} if problem.penalised else {}),
             **fit.solution.details,
-            "notices": [*fit.prepared.notices, *fit.notices, *uncentred],
+            "notices": [
+                *fit.prepared.notices,
+                *fit.notices,
+                *uncentred * (not problem.design.intercept),
+            ],
         }
     )
 
@@ -70,9 +67,7 @@ def _data_facts(ingested: Ingested) -> Result:
     }
 
 
-def compared(run: "Run") -> Result:
-    from linreg.report.story import column_fates
-
+def compared(run: Run) -> Result:
     evaluation, baseline = run.evaluation, run.evaluation.baseline
     solvers = {
         name: {
@@ -106,13 +101,13 @@ def compared(run: "Run") -> Result:
     )
 
 
-def trained(run: "Run", run_id: str, version: int, champion: int | None, report: Path) -> Result:
+def trained(run: Run, run_id: str, version: int, champion: int | None, report: Path) -> Result:
     decision = {"decision": run.decision.outcome, "reason": run.decision.reason}
     registered = {"version": version, "champion": champion, "report": str(report)}
     return {"run_id": run_id} | compared(run) | decision | registered
 
 
-def blocked(name: str, run_id: str, ingested: Ingested, review: "Review", report: Path) -> Result:
+def blocked(name: str, run_id: str, ingested: Ingested, review: Review, report: Path) -> Result:
     return {
         "run_id": run_id,
         "name": name,
@@ -127,9 +122,7 @@ def blocked(name: str, run_id: str, ingested: Ingested, review: "Review", report
     }
 
 
-def replayed(backtest: "Backtest", report: Path) -> Result:
-    from linreg.schema.dates import show
-
+def replayed(backtest: Backtest, report: Path) -> Result:
     is_date = backtest.schema.column(backtest.schema.time or "").kind == "date"
     return _plain(
         {

@@ -10,7 +10,7 @@ from linreg.schema.columns import Column
 from linreg.terms.design import Design
 from linreg.terms.schema import Schema
 from linreg.training.backtest import Backtest
-from linreg.training.holdout import Errors, Evaluation
+from linreg.training.holdout import Evaluation, SplitErrors
 from linreg.training.run import Run
 
 HEADLINES = {
@@ -48,13 +48,9 @@ def verdict(run: Run) -> list[str]:
 
 
 def comparison_rows(evaluation: Evaluation) -> list[tuple[str, ...]]:
-    def errors(train: Errors, test: Errors) -> tuple[str, ...]:
-        return (
-            number(train.rmse, 5),
-            number(test.rmse, 5),
-            number(test.mae, 5),
-            f"{test.r2:.4f}".replace("nan", "–"),
-        )
+    def figures(errors: SplitErrors) -> tuple[str, ...]:
+        sizes = (errors.train.rmse, errors.test.rmse, errors.test.mae)
+        return *(number(each, 5) for each in sizes), f"{errors.test.r2:.4f}".replace("nan", "–")
 
     rows = [
         (
@@ -63,21 +59,11 @@ def comparison_rows(evaluation: Evaluation) -> list[tuple[str, ...]]:
             seconds(fit.seconds),
             number(fit.last.passes),
             "–" if fit.status == "diverged" else gap(fit.last.gap),
-            *errors(evaluation.errors[name].train, evaluation.errors[name].test),
+            *figures(evaluation.errors[name]),
         )
         for name, fit in evaluation.fits.items()
     ]
-    return [
-        *rows,
-        (
-            "mean baseline",
-            "",
-            "",
-            "",
-            "",
-            *errors(evaluation.baseline.train, evaluation.baseline.test),
-        ),
-    ]
+    return [*rows, ("mean baseline", "", "", "", "", *figures(evaluation.baseline))]
 
 
 def policy_rows(backtest: Backtest) -> list[tuple[str, ...]]:

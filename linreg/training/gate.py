@@ -185,9 +185,8 @@ def _difference(ours: Design, theirs: Design) -> str:
 def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
     # The outliers that a robust fit ignores would swamp squared errors.
     measure = "mae" if evaluation.selected.is_student_t else "rmse"
-    ours, mean = (
-        getattr(each.test, measure) for each in (evaluation.selected_errors, evaluation.baseline)
-    )
+    ours = getattr(evaluation.selected_errors.test, measure)
+    mean = getattr(evaluation.baseline.test, measure)
     wins = ours < mean * (1 - 1e-9)
     return Decision(
         "promoted" if wins else "kept",

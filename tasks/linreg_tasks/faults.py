@@ -2,20 +2,28 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from linreg.base.errors import ServiceError, redact
 
+T = TypeVar("T")
+
 STORE_ERRORS = (MlflowException, SQLAlchemyError, sqlite3.Error, OSError)
 DAMAGED = "restore it from a backup, or move its folder aside to start anew"
 
 
-def is_missing(error: MlflowException) -> bool:
+def unless_missing(get: Callable[..., T], *arguments: str) -> T | None:
     """Only the store's own word counts: a proxy's 404 or an outage is not an absence."""
-    return bool(error.error_code == "RESOURCE_DOES_NOT_EXIST")
+    try:
+        return get(*arguments)
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
 
 
 @contextlib.contextmanager

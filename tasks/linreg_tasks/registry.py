@@ -9,14 +9,13 @@ from datetime import UTC, datetime
 from filelock import FileLock
 from mlflow.entities import RunInfo
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
-from mlflow.exceptions import MlflowException
 
 from linreg.base.errors import InputError, ServiceError, quoted
 from linreg.model.fitted import Model
 from linreg.training.gate import Champion, Identity
 from linreg.training.run import Run
 from linreg_tasks.experiment import Experiment
-from linreg_tasks.faults import STORE_ERRORS, is_missing
+from linreg_tasks.faults import STORE_ERRORS, unless_missing
 from linreg_tasks.pyfunc import MODEL_FILE
 from linreg_tasks.store import Store, all_pages
 
@@ -64,18 +63,15 @@ class Registry:
 
     def champion(self) -> Champion | None:
         """None also if it was deleted for good with its run."""
-        model = self._model()
-        if model is None or ALIAS not in model.aliases:
-            return None
-        version = self.version(int(model.aliases[ALIAS]))
-        if self._is_purged(version):
+        number = self.champion_version()
+        if number is None or self._is_purged(version := self.version(number)):
             return None
         return Champion(
             int(version.version),
             self.load(version),
             version.tags.get("specification", ""),
             max(float(version.tags.get(name, "inf")) for name in ("train_rmse", "test_rmse")),
-            is_held=model.tags.get(_HELD) == str(version.version),
+            is_held=self.is_held(),
             train_rows=int(version.tags.get("train_rows", 0)),
         )
 
@@ -93,12 +89,9 @@ class Registry:
         return self._store.artifacts(location).read(MODEL_FILE)
 
     def version(self, number: int) -> ModelVersion:
-        try:
-            return self._client.get_model_version(self.name, str(number))
-        except MlflowException as error:
-            if is_missing(error):
-                raise InputError(f"model {quoted(self.name)} has no version {number}") from None
-            raise
+        if found := unless_missing(self._client.get_model_version, self.name, str(number)):
+            return found
+        raise InputError(f"model {quoted(self.name)} has no version {number}")
 
     def load(self, version: ModelVersion) -> Model:
         data = self._model_file(version)
@@ -158,7 +151,8 @@ class Registry:
         with self.lock():
             self.finish_interrupted()
             current = self.champion_version()
-            existing = {int(version.version): version for version in self.require_versions()}
+            others = {int(version.version): version for version in self.require_versions()}
+            others.pop(current or 0, None)
             line: list[int] = []  # the champions that led here, less those rolled back
             for event in self.events():
                 if event.action == "rollback" and event.version in line:
@@ -166,11 +160,7 @@ class Registry:
                 elif event.action != "kept":
                     line.append(event.version)
             for number in reversed(line):
-                if (
-                    number != current
-                    and number in existing
-                    and not self._is_purged(existing[number])
-                ):
+                if number in others and not self._is_purged(others[number]):
                     return self._move(_event("rollback", number, current, reason))
             raise InputError(f"model {quoted(self.name)} has no earlier champion to roll back to")
 
@@ -244,12 +234,7 @@ class Registry:
                 raise
 
     def _model(self) -> RegisteredModel | None:
-        try:
-            return self._client.get_registered_model(self.name)
-        except MlflowException as error:
-            if is_missing(error):
-                return None
-            raise
+        return unless_missing(self._client.get_registered_model, self.name)
 
 
 def _event(action: str, number: int, previous: int | None, reason: str) -> Event:

@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
-from mlflow.exceptions import MlflowException
 from mlflow.store.entities import PagedList
 
 from linreg.base.errors import InputError, redact
@@ -17,7 +16,7 @@ from linreg_tasks.artifacts import Artifacts
 from linreg_tasks.database import embedded_uri
 from linreg_tasks.deadline import within
 from linreg_tasks.environment import apply_defaults, quieten_mlflow
-from linreg_tasks.faults import failing_clearly, is_missing
+from linreg_tasks.faults import failing_clearly, unless_missing
 from linreg_tasks.workspace import Workspace
 
 T = TypeVar("T")
@@ -46,12 +45,7 @@ class Store:
 
     def run(self, run_id: str) -> Run | None:
         """None once it is deleted for good, as by `mlflow gc`."""
-        try:
-            return self.client.get_run(run_id)
-        except MlflowException as error:
-            if is_missing(error):
-                return None
-            raise
+        return unless_missing(self.client.get_run, run_id)
 
 
 def all_pages(search: Callable[..., PagedList[T]], *arguments: Any, **options: Any) -> list[T]:

@@ -104,12 +104,8 @@ def log_run(
         figures["change_against_champion"] = comparison.change
     log_values(experiment, parent.run_id, params, _metrics(figures))
     files = [source.label for source in ingested.sources]
-    dataset = Dataset(
-        run.name,
-        ingested.fingerprint(),
-        "local",
-        json.dumps({"uri": files[0], "files": len(files)}),
-    )
+    source = json.dumps({"uri": files[0], "files": len(files)})
+    dataset = Dataset(run.name, ingested.fingerprint(), "local", source)
     client.log_inputs(
         parent.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
     )
@@ -125,12 +121,8 @@ def log_run(
                 "seconds": fit.seconds,
                 "passes": fit.last.passes,
             }
-            log_values(
-                experiment,
-                child.run_id,
-                {"solver": name, **params},
-                _metrics(own | fit.solution.details) + _curves(fit),
-            )
+            metrics = _metrics(own | fit.solution.details) + _curves(fit)
+            log_values(experiment, child.run_id, {"solver": name, **params}, metrics)
     experiment.store.artifacts(parent.artifact_uri).upload(folder)
 
 

@@ -1,6 +1,7 @@
 """Where the flow meets the library, its caller's process, and what earlier releases stored."""
 
 import contextlib
+import inspect
 import json
 import os
 import shutil
@@ -17,7 +18,7 @@ from prefect.flow_engine import load_flow_and_flow_run, run_flow
 
 import linreg
 import linreg_flows
-from linreg.training.settings import Training
+from linreg.training.settings import TRAINING, Training
 from linreg_flows import scheduling
 from linreg_flows.options import Scheduling
 from linreg_tasks import pyfunc
@@ -35,6 +36,11 @@ def test_compare_and_train_give_the_same_figures(api, options):
             del figures["seconds"]
     assert plain == {key: tracked.pop(key) for key in plain}
     assert set(tracked) == {"run_id", "decision", "reason", "version", "champion", "report"}
+
+
+def test_the_flow_names_every_option():
+    options = {name for group in TRAINING for name in group.__struct_fields__}
+    assert set(inspect.signature(linreg_flows.train.fn).parameters) == {"data", *options}
 
 
 def test_a_deployment_keeps_its_options_by_name(api):
@@ -71,7 +77,8 @@ import mlflow.pyfunc, prefect.runner, prefect.flow_engine, sklearn.base
 
 def levels():
     loggers = logging.root.manager.loggerDict.items()
-    return {name: each.level for name, each in loggers if getattr(each, "level", 0)}
+    ours = ("mlflow", "prefect", "linreg")  # other libraries set up their own as they load
+    return {n: at.level for n, at in loggers if n.startswith(ours) and getattr(at, "level", 0)}
 
 before = dict(os.environ), levels()
 mlflow.pyfunc.load_model("model")
@@ -79,7 +86,7 @@ from linreg_flows import train
 for root in ("linreg", "linreg_tasks", "linreg_flows"):
     for module in pkgutil.walk_packages(importlib.import_module(root).__path__, f"{root}."):
         importlib.import_module(module.name)
-assert (dict(os.environ), levels()) == before, set(os.environ) - set(before[0])
+assert (dict(os.environ), levels()) == before, levels().items() ^ before[1].items()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 BLOCKED = 3
 _MLFLOW_PORT = 5000
+_STORES = [f"mlflow.store.{part}.sqlalchemy_store" for part in ("tracking", "model_registry")]
 
 
 def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
@@ -49,7 +50,9 @@ def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
                 server.start("api")
             from linreg_flows import pipeline, training
 
-            _load_while_the_server_starts()
+            # Needed later, and free to load while the server starts.
+            for module in ["numba", *([] if os.environ.get("MLFLOW_TRACKING_URI") else _STORES)]:
+                importlib.import_module(module)
         reached, over = pipeline.Progress(), threading.Lock()
 
         def leave_if_server_is_lost(url: str) -> None:
@@ -82,24 +85,12 @@ def _show_outcome(reached: "Progress", as_json: bool) -> int:
     return 0 if reached.run else BLOCKED
 
 
-def _load_while_the_server_starts() -> None:
-    modules = ["numba"]
-    if not os.environ.get("MLFLOW_TRACKING_URI"):
-        modules += [
-            f"mlflow.store.{part}.sqlalchemy_store" for part in ("tracking", "model_registry")
-        ]
-    for module in modules:
-        importlib.import_module(module)
-
-
 def _show_run(run: "Run", result: dict[str, Any]) -> None:
     from linreg.report import story, terminal
 
-    rows, files, evaluation = result["rows"], result["files"], run.evaluation
+    rows, files, solvers = result["rows"], result["files"], story.comparison_rows(run.evaluation)
     line = terminal.line
-    version = (
-        f" Registered as version {result['version']}." if result["decision"] != "unchanged" else ""
-    )
+    version = f" Registered as version {result['version']}." * (result["decision"] != "unchanged")
     show(
         line(
             f"{run.name}: {rows['train']:,} training rows, {rows['test']:,} held out; "
@@ -108,12 +99,7 @@ def _show_run(run: "Run", result: dict[str, Any]) -> None:
         ),
         *terminal.columns_view(list(result["columns"].items())),
         "",
-        terminal.table(
-            story.COMPARISON_HEADER,
-            story.comparison_rows(evaluation),
-            left=2,
-            bold=evaluation.selected.solver,
-        ),
+        terminal.table(story.COMPARISON_HEADER, solvers, left=2, bold=result["selected"]),
         "",
         *terminal.notes(result["notices"]),
         line(story.verdict(run)[0]),
@@ -158,9 +144,7 @@ def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> N
         _report(facts, f"Deployed {facts['deployment']} to work pool {when.work_pool}.", as_json)
         return
     # A slip should show now, not at two in the morning. An empty folder may yet be filled.
-    if present := [
-        each for each in data if not (Path(each).is_dir() and not any(Path(each).iterdir()))
-    ]:
+    if present := [each for each in data if not Path(each).is_dir() or any(Path(each).iterdir())]:
         Survey(Dataset(discover(present), settings.reading), settings.roles)
     if team_uri():
         open_store(workspace)
@@ -196,16 +180,8 @@ def ui(
 ) -> None:
     workspace = Workspace.here()
     servers = {
-        "mlflow": ChildServer(
-            "mlflow_main",
-            port=_MLFLOW_PORT if mlflow_port is None else mlflow_port,
-            any_port=mlflow_port is None,
-        ),
-        "prefect": ChildServer(
-            "prefect_main",
-            port=prefect_api.UI_PORT if prefect_port is None else prefect_port,
-            any_port=prefect_port is None,
-        ),
+        "mlflow": ChildServer("mlflow_main", mlflow_port, _MLFLOW_PORT),
+        "prefect": ChildServer("prefect_main", prefect_port, prefect_api.UI_PORT),
     }
     this.cleanups.extend(server.stop for server in servers.values())
     with progress("Starting the UIs"):

@@ -4,6 +4,7 @@ import io
 import signal
 import sys
 import traceback
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +44,7 @@ def linreg() -> None:
 @click.pass_obj
 def train(this: process.Process, /, as_json: bool, **flags: Any) -> int:
     """Fit every solver, compare, track and register."""
-    from linreg_flows.cli import flow_commands
-
-    return flow_commands.train(this, gather(flags, TRAINING), as_json)
+    return int(_commands("flow").train(this, gather(flags, TRAINING), as_json))
 
 
 @linreg.command()
@@ -55,10 +54,7 @@ def train(this: process.Process, /, as_json: bool, **flags: Any) -> int:
 @json_flag
 def fit(output: Path | None, as_json: bool, **flags: Any) -> int:
     """Fit one solver on all rows, and print the coefficients."""
-    with process.importing():
-        from linreg_flows.cli import library_commands
-
-    return library_commands.fit(gather(flags, FITTING), output, as_json)
+    return int(_commands("library").fit(gather(flags, FITTING), output, as_json))
 
 
 @linreg.command()
@@ -77,10 +73,7 @@ def predict(
 
     MODEL is a model JSON file, a registered name (its champion) or NAME/VERSION.
     """
-    with process.importing():
-        from linreg_flows.cli import library_commands
-
-    library_commands.predict(model, gather(flags, [Reading]), output, interval, as_json)
+    _commands("library").predict(model, gather(flags, [Reading]), output, interval, as_json)
 
 
 @linreg.command()
@@ -90,10 +83,7 @@ def predict(
 @json_flag
 def backtest(output: Path | None, as_json: bool, **flags: Any) -> None:
     """Replay retraining policies over history."""
-    with process.importing():
-        from linreg_flows.cli import library_commands
-
-    library_commands.backtest(gather(flags, BACKTESTING), output, as_json)
+    _commands("library").backtest(gather(flags, BACKTESTING), output, as_json)
 
 
 @linreg.command()
@@ -103,9 +93,7 @@ def backtest(output: Path | None, as_json: bool, **flags: Any) -> None:
 @click.pass_obj
 def schedule(this: process.Process, /, as_json: bool, **flags: Any) -> None:
     """Run train on a schedule, until Ctrl-C."""
-    from linreg_flows.cli import flow_commands
-
-    flow_commands.schedule(this, gather(flags, (Scheduling, *TRAINING)), as_json)
+    _commands("flow").schedule(this, gather(flags, (Scheduling, *TRAINING)), as_json)
 
 
 @linreg.command()
@@ -115,7 +103,7 @@ def schedule(this: process.Process, /, as_json: bool, **flags: Any) -> None:
 @json_flag
 def report(name: str, run_id: str | None, output: Path | None, as_json: bool) -> None:
     """Write a run's report, with the model's history."""
-    _registry_commands().report(name, run_id, output, as_json)
+    _commands("registry").report(name, run_id, output, as_json)
 
 
 @linreg.command()
@@ -123,7 +111,7 @@ def report(name: str, run_id: str | None, output: Path | None, as_json: bool) ->
 @json_flag
 def history(name: str, as_json: bool) -> None:
     """List a model's versions and its audit trail."""
-    _registry_commands().history(name, as_json)
+    _commands("registry").history(name, as_json)
 
 
 @linreg.command()
@@ -133,7 +121,7 @@ def history(name: str, as_json: bool) -> None:
 @json_flag
 def promote(name: str, version: int, reason: str, as_json: bool) -> None:
     """Make a version the champion."""
-    _registry_commands().move_champion(name, version, reason, as_json)
+    _commands("registry").move_champion(name, version, reason, as_json)
 
 
 @linreg.command()
@@ -142,7 +130,7 @@ def promote(name: str, version: int, reason: str, as_json: bool) -> None:
 @json_flag
 def rollback(name: str, reason: str, as_json: bool) -> None:
     """Return to the previous champion, and hold it."""
-    _registry_commands().move_champion(name, None, reason, as_json)
+    _commands("registry").move_champion(name, None, reason, as_json)
 
 
 @linreg.command()
@@ -154,15 +142,13 @@ def ui(
     this: process.Process, mlflow_port: int | None, prefect_port: int | None, as_json: bool
 ) -> None:
     """Serve the MLflow and Prefect UIs, until Ctrl-C."""
-    from linreg_flows.cli import flow_commands
-
-    flow_commands.ui(this, mlflow_port, prefect_port, as_json)
+    _commands("flow").ui(this, mlflow_port, prefect_port, as_json)
 
 
-def _registry_commands() -> Any:
+def _commands(kind: str) -> Any:
+    """Loaded on use, so that no command pays for another's libraries."""
     with process.importing():
-        from linreg_flows.cli import registry_commands
-    return registry_commands
+        return import_module(f"linreg_flows.cli.{kind}_commands")
 
 
 def run(arguments: list[str], this: process.Process | None = None) -> int:

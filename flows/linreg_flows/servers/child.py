@@ -15,8 +15,8 @@ HOST = "127.0.0.1"
 class ChildServer:
     """The child loads its code at once, touches nothing until `start`, and ends with its stdin."""
 
-    def __init__(self, module: str, *, port: int = 0, any_port: bool = True) -> None:
-        with _listening(port, any_port) as listener:
+    def __init__(self, module: str, port: int | None = None, usual_port: int = 0) -> None:
+        with _listening(port, usual_port) as listener:
             self.url = f"http://{HOST}:{listener.getsockname()[1]}"
             inherited = {
                 name: value
@@ -67,10 +67,10 @@ class ChildServer:
             self._process.kill()
 
 
-def _listening(port: int, any_port: bool) -> socket.socket:
+def _listening(port: int | None, usual_port: int) -> socket.socket:
     try:
-        return socket.create_server((HOST, port))
+        return socket.create_server((HOST, usual_port if port is None else port))
     except OSError as error:
-        if not any_port:
+        if port is not None:
             raise InputError(f"cannot listen on port {port}: {error.strerror}") from None
         return socket.create_server((HOST, 0))
