@@ -13,6 +13,7 @@ from prefect.context import TagsContext
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.utilities.annotations import opaque
+from prefect.utilities.engine import collect_task_run_inputs_sync
 
 from linreg.base.errors import ServiceError, redact
 from linreg.base.parallel import checkpoint, single_threaded_blas
@@ -20,7 +21,7 @@ from linreg.report import results, story
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
 from linreg.training import gate
-from linreg.training.run import Run, fits_among, solver_notices
+from linreg.training.run import Run, fits_among, solver_notices, try_solver
 from linreg.training.settings import Training
 from linreg_flows import housekeeping
 from linreg_flows.runners import task_runner
@@ -99,9 +100,12 @@ def _pipeline(data: Sequence[str], settings: Training, progress: Progress) -> di
         prepared = steps.features(_whole(ingested), _whole(checked), settings)
 
         checkpoint(f"Fitting {', '.join(solvers)}")
-        shared = {"prepared": _whole(prepared), "tuning": settings.tuning}
+        # Bound to a function, the problem travels whole, so Prefect is told its source.
+        solve = partial(try_solver, prepared=prepared, tuning=settings.tuning)
+        source = collect_task_run_inputs_sync(prepared, max_depth=0)
+        submit = partial(runner.submit, steps.fit, dependencies={"solve": source})
         with single_threaded_blas():
-            futures = [runner.submit(steps.fit, {"solver": each} | shared) for each in solvers]
+            futures = [submit({"solver": each, "solve": solve}) for each in solvers]
             attempts = [future.result() for future in futures]
 
         fits = list(map(_whole, fits_among(attempts, prepared)))

@@ -13,7 +13,6 @@ from prefect import get_run_logger
 from linreg import fitting
 from linreg.base.errors import ServiceError
 from linreg.base.parallel import checkpoint
-from linreg.base.settings import Tuning
 from linreg.base.storage import writing
 from linreg.fitting import Fit, Prepared
 from linreg.report import formatting, pages, story
@@ -23,7 +22,7 @@ from linreg.summaries.ingest import Ingested
 from linreg.training import gate, holdout
 from linreg.training.ledger import digests_of
 from linreg.training.review import Review, review
-from linreg.training.run import Run, try_solver
+from linreg.training.run import Run
 from linreg.training.settings import Training
 from linreg_tasks import pyfunc, tracking
 from linreg_tasks.declaring import step
@@ -66,8 +65,8 @@ def features(ingested: Ingested, checked: Review, settings: Training) -> Prepare
 
 
 @step("fit", "fit {solver}", reads=True)
-def fit(solver: str, prepared: Prepared, tuning: Tuning) -> Fit | str:
-    if isinstance(result := try_solver(solver, prepared, tuning), Fit):
+def fit(solver: str, solve: Callable[[str], Fit | str]) -> Fit | str:
+    if isinstance(result := solve(solver), Fit):
         last = result.last
         _say(f"{result.status} after {last.passes:g} passes, with a gap of {last.gap:.1e}.")
     return result
