@@ -28,27 +28,16 @@ def convergence(evaluation: Evaluation) -> list[Chart]:
             )
         return series
 
-    floor = f"Gaps below {_LEAST_GAP:.0e} are drawn there."
+    by_passes = Chart("Gap against passes", f"Gaps below {_LEAST_GAP:.0e} are drawn there.")
+    by_time, y = Chart("Gap against time", "Each solver's own CPU time."), "gap to the optimum"
     return [
-        charts.lines(
-            Chart("Gap against passes", floor),
-            "passes over the data",
-            "gap to the optimum",
-            against("passes"),
-            log="xy",
-        ),
-        charts.lines(
-            Chart("Gap against time", "Each solver's own CPU time."),
-            "seconds",
-            "gap to the optimum",
-            against("seconds"),
-            log="xy",
-        ),
+        charts.lines(by_passes, "passes over the data", y, against("passes"), log="xy"),
+        charts.lines(by_time, "seconds", y, against("seconds"), log="xy"),
     ]
 
 
 def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
-    score, target = evaluation.selected_errors, evaluation.test.design.target
+    errors, target = evaluation.selected_errors, evaluation.test.design.target
     proxy = (
         " The folds and the learning curve refit by least squares."
         if evaluation.selected.is_student_t
@@ -64,11 +53,11 @@ def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
             ),
             f"RMSE of {target}",
             {
-                "training": [score.train.rmse],
+                "training": [errors.train.rmse],
                 "folds": found.fold_rmse,
-                "held out": [score.test.rmse],
+                "held out": [errors.test.rmse],
             },
-            (score.test.rmse_low, score.test.rmse_high),
+            (errors.test.rmse_low, errors.test.rmse_high),
         ),
         charts.lines(
             Chart(
