@@ -2,16 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
-from linreg.report.story import column_fates
 from linreg.schema.dates import show
 from linreg.summaries.ingest import Ingested
-from linreg.training.backtest import Backtest
-from linreg.training.review import Review
-from linreg.training.run import Run
+
+if TYPE_CHECKING:  # `fit` should not wait for these to load
+    from linreg.training.backtest import Backtest
+    from linreg.training.review import Review
+    from linreg.training.run import Run
 
 Result = dict[str, Any]
 
@@ -67,7 +68,9 @@ def _data_facts(ingested: Ingested) -> Result:
     }
 
 
-def compared(run: Run) -> Result:
+def compared(run: "Run") -> Result:
+    from linreg.report.story import column_fates
+
     evaluation, baseline = run.evaluation, run.evaluation.baseline
     solvers = {
         name: {
@@ -101,13 +104,13 @@ def compared(run: Run) -> Result:
     )
 
 
-def trained(run: Run, run_id: str, version: int, champion: int | None, report: Path) -> Result:
+def trained(run: "Run", run_id: str, version: int, champion: int | None, report: Path) -> Result:
     decision = {"decision": run.decision.outcome, "reason": run.decision.reason}
     registered = {"version": version, "champion": champion, "report": str(report)}
     return {"run_id": run_id} | compared(run) | decision | registered
 
 
-def blocked(name: str, run_id: str, ingested: Ingested, review: Review, report: Path) -> Result:
+def blocked(name: str, run_id: str, ingested: Ingested, review: "Review", report: Path) -> Result:
     return {
         "run_id": run_id,
         "name": name,
@@ -122,7 +125,7 @@ def blocked(name: str, run_id: str, ingested: Ingested, review: Review, report: 
     }
 
 
-def replayed(backtest: Backtest, report: Path) -> Result:
+def replayed(backtest: "Backtest", report: Path) -> Result:
     is_date = backtest.schema.column(backtest.schema.time or "").kind == "date"
     return _plain(
         {
