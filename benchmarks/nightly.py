@@ -10,7 +10,8 @@ import pandas as pd
 
 from harness import note, race, show, span
 from linreg.base.settings import Holdout, Objective, Reading, Replay, Roles, Tuning
-from linreg.fitting import prepare, run_solver
+from linreg.features import prepare
+from linreg.fitting import run_solver
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
 from linreg.training.backtest import read_periods, replay

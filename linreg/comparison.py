@@ -8,7 +8,7 @@ from typing import Any
 
 from linreg.base.errors import InputError
 from linreg.base.parallel import single_threaded_blas
-from linreg.fitting import prepare
+from linreg.features import prepare
 from linreg.model.fitted import Model
 from linreg.report import pages, results
 from linreg.sources.files import discover
@@ -49,7 +49,9 @@ def compare(data: Any, target: str, **options: Any) -> SolverComparison:
     is_located = isinstance(data, str | os.PathLike | list | tuple | None)
     sources = discover(locations(data)) if is_located else [MemoryTable.of(data)]
     ingested = ingest(Dataset(sources, settings.reading), settings.roles, settings.holdout)
-    prepared = prepare(ingested, settings.objective, settings.roles.similar_levels)
+    prepared = prepare(
+        ingested, settings.objective, settings.roles.similar_levels, settings.searches_shape
+    )
     with single_threaded_blas():
         fits = [try_solver(name, prepared, settings.tuning) for name in settings.running.chosen()]
     evaluation = evaluate(fits_among(fits, prepared), ingested)

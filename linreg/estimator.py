@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self, get_args
 
@@ -20,7 +19,8 @@ from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.base.options import parse
 from linreg.base.settings import Objective, Reading, Roles, SolverName, Tuning
-from linreg.fitting import Fit, Prepared, prepare, prepare_moments, run_only_solver
+from linreg.features import Prepared, prepare, prepare_matrix, prepare_summary
+from linreg.fitting import Fit, run_only_solver
 from linreg.model.fitted import Model
 from linreg.schema.columns import Column
 from linreg.sources.memory import MemoryTable
@@ -28,7 +28,6 @@ from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
 from linreg.summaries.matrices import matrix_schema, summarise_matrix
 from linreg.summaries.scan import Plan, scan
-from linreg.summaries.stream import HeldRows, RowStream
 from linreg.summaries.summary import Slice
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
@@ -45,7 +44,6 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     n_features_in_: int
-    _seen: Slice
     _labels: list[Any]
 
     def __init__(
@@ -55,6 +53,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         fit_intercept: bool = True,
         l2: float | Literal["auto"] = 0.0,
         l1: float | Literal["auto"] = 0.0,
+        shape: str = "linear",
         noise: str = "normal",
         robust_errors: bool = False,
         features: Sequence[str] | None = None,
@@ -69,6 +68,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.fit_intercept = fit_intercept
         self.l2 = l2
         self.l1 = l1
+        self.shape = shape
         self.noise = noise
         self.robust_errors = robust_errors
         self.features = features
@@ -100,6 +100,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             prepared = self._prepare(X, y, sample_weight, objective)
             return self._adopt(run_only_solver("analytic", prepared, Tuning()))
         schema = self.fit_.prepared.schema
+        if schema.shape.log_target:
+            raise InputError("a logged target needs all rows at once; use fit")
         if any(
             term.level is not None or getattr(term.node, "covered", ()) for term in schema.terms
         ):
@@ -115,18 +117,19 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 ),
                 weight=None if sample_weight is None else _WEIGHT,
             )
-            added = scan(MemoryTable(table), Plan(schema, folds=objective.is_searched)).slices
+            added = scan(
+                MemoryTable(table), Plan(schema, folds=objective.is_searched, shaped=True)
+            ).slices
         else:
             rows = self._rows(X, y, sample_weight, reset=False)
-            added = [summarise_matrix(rows, folds=objective.is_searched)]
-        self._seen = Slice.merge([self._seen, *added])
-        prepared = prepare_moments(schema, self._seen.each_fold(), objective, None, "keep")
+            added = [summarise_matrix(rows, schema.shape, folds=objective.is_searched)]
+        seen = Slice.merge([self.fit_.prepared.train, *added])
+        prepared = prepare_summary(schema, seen, objective, None, "keep")
         return self._adopt(run_only_solver("analytic", prepared, Tuning()))
 
     def predict(self, X: Any) -> Floats:
         check_is_fitted(self)
-        design: Design = self.fit_.prepared.problem.design
-        return self._by_batch(partial(design.apply, coefficients=self.fit_.estimates), X)
+        return self._by_batch(self.fit_.predict, X)
 
     def predict_interval(self, X: Any, level: float = 0.95, *, of_mean: bool = False) -> Floats:
         """Each row's lower and upper bound: for a new value or, with `of_mean`, for its mean."""
@@ -171,16 +174,19 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _prepare(self, X: Any, y: Any, sample_weight: Any, objective: Objective) -> Prepared:
         if y is None:
             raise InputError("LinearRegression requires y to be passed, but the target y is None")
+        asked = parse(
+            Roles, {"target": _TARGET, "shape": self.shape, "intercept": bool(self.fit_intercept)}
+        )
+        auto = asked.searches_shape(objective, by_default=False)
         features, categorical = _names(self.features), _names(self.categorical)
         self._reads_tables = _is_table(X) and bool(features or categorical or not _is_numeric(X))
         if not self._reads_tables:
             if features or categorical:
                 raise InputError("features and categorical need named columns: pass a data frame")
             rows = self._rows(X, y, sample_weight, reset=True)
-            self._seen = summarise_matrix(rows, folds=objective.is_searched)
             names = tuple(getattr(self, "feature_names_in_", ())) or self.n_features_in_
             schema = matrix_schema(names, _TARGET, bool(self.fit_intercept))
-            return prepare_moments(schema, self._seen.each_fold(), objective, partial(_held, rows))
+            return prepare_matrix(schema, rows, objective, auto=auto)
         table = MemoryTable.of(X).table
         self.n_features_in_, self.feature_names_in_ = (
             table.num_columns,
@@ -199,12 +205,11 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         dataset = Dataset([MemoryTable(_with_roles(table, y, sample_weight))], Reading())
         ingested = ingest(dataset, roles, None, folds=objective.is_searched)
-        self._seen = ingested.train
-        return prepare(ingested, objective, "keep")
+        return prepare(ingested, objective, "keep", auto)
 
     def _adopt(self, fit: Fit) -> Self:
         problem = fit.prepared.problem
-        if self.robust_errors:
+        if self.robust_errors or problem.design.shape.log_target:
             _ = fit.model  # needs the rows
         problem.forget_rows()
         self.fit_, self.status_ = fit, fit.status
@@ -318,10 +323,6 @@ def _with_roles(table: pa.Table, y: Any, sample_weight: Any) -> pa.Table:
     table = table.append_column(_TARGET, [_target(y, len(table))])
     weights = _weights(sample_weight, len(table))
     return table if weights is None else table.append_column(_WEIGHT, [weights])
-
-
-def _held(rows: Rows, design: Design) -> tuple[RowStream, Callable[[], Rows]]:
-    return HeldRows(replace(rows, levels=design.levels)), lambda: rows[:: len(rows) // 10_000 + 1]
 
 
 def _slopes(design: Design) -> np.ndarray:

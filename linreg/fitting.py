@@ -1,9 +1,8 @@
-"""From summarised rows to a problem, and from a problem to a fitted model."""
+"""From a problem to a fitted model."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from importlib import import_module
 
 import numpy as np
@@ -13,40 +12,17 @@ from linreg.base.arrays import Floats
 from linreg.base.errors import InputError
 from linreg.base.settings import Objective, Roles, Tuning
 from linreg.base.timing import cpu_seconds
+from linreg.features import Prepared, prepare
 from linreg.inference.coefficients import coefficient_table
 from linreg.inference.uncertainty import uncertainty_of
 from linreg.model.fitted import Model
-from linreg.solvers import degeneracy
-from linreg.solvers.penalties import PenaltyPath, choose_penalties
-from linreg.solvers.problem import Problem, Solution, Status, Step, UnsupportedError
+from linreg.model.response import Response
+from linreg.solvers.problem import Solution, Status, Step, UnsupportedError
 from linreg.summaries.dataset import Dataset
-from linreg.summaries.ingest import Ingested, ingest
-from linreg.summaries.learning import learn_design
-from linreg.summaries.moments import Moments
-from linreg.summaries.notices import similar_levels
-from linreg.summaries.split import Split
-from linreg.summaries.stream import HeldRows, RowStream, SourceRows
-from linreg.summaries.summary import Sample
-from linreg.terms.design import Design
+from linreg.summaries.ingest import ingest
+from linreg.summaries.layout import TARGET
+from linreg.summaries.stream import HeldRows
 from linreg.terms.rows import Rows
-from linreg.terms.schema import Schema
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """The outcome of the feature step."""
-
-    schema: Schema
-    problem: Problem
-    objective: Objective
-    learn: Callable[[Moments], Design]  # the same design rules, for other rows
-    path: PenaltyPath | None = None
-    split: Split | None = None
-    remarks: Sequence[str] = ()
-
-    @cached_property
-    def notices(self) -> list[str]:
-        return [*self.remarks, *degeneracy.notices(self.problem)]
 
 
 @dataclass(eq=False)
@@ -85,7 +61,37 @@ class Fit:
     def model(self) -> Model:
         prepared, robust = self.prepared, self.prepared.objective.robust_errors
         known = uncertainty_of(prepared.problem, self.solution, self.estimates, robust=robust)
-        return Model(self.solver, prepared.problem.design, self.estimates, known, prepared.split)
+        design = prepared.problem.design
+        return Model(self.solver, design, self.estimates, known, prepared.split, self.response)
+
+    def predict(self, rows: Rows) -> Floats:
+        linear = self.prepared.problem.design.apply(rows, self.estimates)
+        return self.response(linear) if self.response else linear
+
+    @property
+    def response(self) -> Response | None:
+        return self._in_units[0] if self.prepared.schema.shape.log_target else None
+
+    @cached_property
+    def _in_units(self) -> tuple[Response, float, float]:
+        """For a logged target: the way back, the squared error in its units, and their variance."""
+        problem, shape = self.prepared.problem, self.prepared.schema.shape
+        assert problem.rows is not None and problem.probe is not None
+        ceiling = float(problem.moments.high[TARGET]) + shape.headroom
+        unit = problem.moments.target_mean()
+
+        def products(rows: Rows) -> Floats:
+            linear = np.minimum(problem.design.apply(rows, self.estimates), ceiling)
+            columns = np.exp(np.array([np.full(len(rows), unit), rows.target, linear]) - unit)
+            return np.asarray((columns * rows.weight_column()) @ columns.T)
+
+        # A run that is split has a fair sample, and must not go back to all its files.
+        stream = HeldRows(problem.probe()) if self.prepared.split else problem.rows
+        sums = np.sum(list(stream.map(products)), axis=0)
+        means, factor = sums / sums[0, 0], sums[0, 1] / sums[0, 2]
+        error = means[1, 1] - 2 * factor * means[1, 2] + factor**2 * means[2, 2]
+        squares = np.exp(2 * unit) * np.array([max(error, 0), means[1, 1] - means[0, 1] ** 2])
+        return Response(float(factor), ceiling, shape.log_offset), squares[0], squares[1]
 
     def table(self, level: float = 0.95) -> pa.Table:
         """The coefficients with their inference."""
@@ -95,14 +101,16 @@ class Fit:
     def rmse(self) -> float:
         if self.status == "diverged":
             return math.nan
+        if self.response:
+            return math.sqrt(self._in_units[1])
         return math.sqrt(self.prepared.problem.squared_error(self.solution.point))
 
     @property
     def r2(self) -> float:
         """Without an intercept it is uncentred, as in R."""
         problem = self.prepared.problem
-        spread = problem.moments.target_variance()
-        if not problem.design.intercept:
+        spread = self._in_units[2] if self.response else problem.moments.target_variance()
+        if not problem.design.intercept and not self.response:
             spread += problem.moments.target_mean() ** 2
         return 1 - self.rmse**2 / spread if spread else math.nan
 
@@ -122,55 +130,6 @@ class Fit:
         }
         own = [f"{self.solver} {remedy[self.status]}."] if self.status in remedy else []
         return own + self.solution.notices
-
-
-def prepare(ingested: Ingested, objective: Objective, similar: str | None) -> Prepared:
-    """The feature step. All that it fits comes from the training rows."""
-    schema, train = ingested.schema, ingested.train
-    remarks = [*ingested.notices, *similar_levels(schema, ingested.everything, similar)]
-    if not schema.numbers and not schema.categories:
-        raise InputError(" ".join(["no column can serve as a feature.", *ingested.notices]))
-
-    def rows_for(design: Design) -> tuple[RowStream, Callable[[], Rows]]:
-        if train.sample is None:
-            stream = SourceRows(ingested.sources, schema, design, ingested.split)
-            return stream, partial(_first_batch, stream)
-        probe = partial(_sampled_rows, schema, design, train.sample)
-        if len(train.sample.hashes) == train.rows:
-            return HeldRows(probe()), probe
-        return SourceRows(ingested.sources, schema, design, ingested.split), probe
-
-    return prepare_moments(
-        schema, train.each_fold(), objective, rows_for, similar, ingested.split, remarks
-    )
-
-
-def prepare_moments(
-    schema: Schema,
-    folds: Sequence[Moments],
-    objective: Objective,
-    rows_for: Callable[[Design], tuple[RowStream, Callable[[], Rows]]] | None,
-    similar: str | None = None,
-    split: Split | None = None,
-    remarks: Sequence[str] = (),
-) -> Prepared:
-    if objective.noise == "student-t" and (objective.l1 or objective.l2):
-        raise InputError("`noise=student-t` cannot be combined with `l1` or `l2`")
-    learn = partial(learn_design, schema, similar_levels=similar)
-    moments = Moments.merge(folds)
-    design = learn(moments)
-    l1, l2, path = choose_penalties(objective, folds, learn)
-    rows, probe = rows_for(design) if rows_for else (None, None)
-    problem = Problem(design, moments, rows, probe, l1=l1, l2=l2, noise=objective.noise)
-    return Prepared(schema, problem, objective, learn, path, split, remarks)
-
-
-def _sampled_rows(schema: Schema, design: Design, sample: Sample) -> Rows:
-    return design.align(schema.read_typed(sample.ordered()).rows)
-
-
-def _first_batch(stream: RowStream) -> Rows:
-    return next(stream.map(lambda rows: rows))[:10_000]
 
 
 def run_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit:
@@ -197,5 +156,6 @@ def fit_table(
     dataset: Dataset, roles: Roles, solver: str, objective: Objective, tuning: Tuning
 ) -> Fit:
     """One solver on all rows."""
+    auto = roles.searches_shape(objective, by_default=False)
     ingested = ingest(dataset, roles, None, folds=objective.is_searched)
-    return run_only_solver(solver, prepare(ingested, objective, roles.similar_levels), tuning)
+    return run_only_solver(solver, prepare(ingested, objective, roles.similar_levels, auto), tuning)

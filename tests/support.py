@@ -13,7 +13,8 @@ import pandas as pd
 import pytest
 
 from linreg.base.settings import Holdout, Objective, Reading, Roles, SolverName, Tuning
-from linreg.fitting import prepare, run_solver
+from linreg.features import prepare
+from linreg.fitting import run_solver
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
 

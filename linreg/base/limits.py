@@ -20,8 +20,6 @@ DENSE_COEFFICIENTS = 5_000
 LEVELS = 1_000_000
 # The largest category's levels times the other coefficients.
 LEVEL_CELLS = 50_000_000
-# Levels of a category that is crossed with a number: each gets a slope.
-SLOPE_LEVELS = 200
 # A sparse matrix is made dense.
 SPARSE_CELLS = 250_000_000
 # Squares must neither overflow nor vanish.

@@ -42,11 +42,14 @@ class Reading(Struct, frozen=True):
 class Roles(Struct, frozen=True):
     """What each column is for."""
 
-    target: Annotated[str, option("The column to predict.", "COL")]
+    target: Annotated[
+        str, option("The column to predict, or log(COL) to fit on that scale.", "COL")
+    ]
     features: Annotated[
         Names,
         option(
-            "Columns and terms: log(x), x^2, a:b, month(t), weekday(t), hour(t). "
+            "Columns and terms: log(x), log1p(x), spline(x), x^2, a:b, a*b, month(t), weekday(t), "
+            "hour(t), and . for all columns. "
             "Default: every usable column.",
             "COLS",
         ),
@@ -62,6 +65,22 @@ class Roles(Struct, frozen=True):
         Literal["merge", "keep"] | None,
         option("What to do with levels that differ only by case or the like."),
     ] = None
+    shape: Annotated[
+        Literal["auto", "linear"] | None,
+        option(
+            "auto finds curves, interactions, shrinkage and the target's scale; linear takes the "
+            "terms as written. Default: auto, but linear for fit and where features are listed."
+        ),
+    ] = None
+
+    def searches_shape(self, objective: "Objective", *, by_default: bool) -> bool:
+        """The search needs least squares with an intercept; other models are linear by default."""
+        is_possible = self.intercept and objective.noise == "normal"
+        if self.shape == "auto" and not is_possible:
+            raise InputError("`shape=auto` needs an intercept and normal noise; use `shape=linear`")
+        return self.shape == "auto" or (
+            self.shape is None and by_default and is_possible and not self.features
+        )
 
 
 class Holdout(Struct, frozen=True):

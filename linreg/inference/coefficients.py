@@ -17,7 +17,8 @@ def standardising_factors(problem: Problem) -> Floats:
         [moments.missing_weights()[design.incomplete] / moments.weight, [0], design.shares]
     )
     variances = np.append(gram.diagonal()[:count] / moments.weight, shares * (1 - shares))
-    return np.sqrt(np.maximum(variances, 0) / (moments.target_variance() or np.nan))
+    variances = np.append(variances, np.full(design.size - len(variances), np.nan))
+    return np.asarray(np.sqrt(np.maximum(variances, 0) / (moments.target_variance() or np.nan)))
 
 
 def coefficient_table(model: Model, problem: Problem, level: float = 0.95) -> pa.Table:

@@ -15,6 +15,7 @@ from linreg.base.arrays import Floats, Mask
 from linreg.base.errors import InputError
 from linreg.base.storage import damage, from_json, to_json, write_atomically
 from linreg.model.migrations import FORMAT, MIGRATIONS, Json
+from linreg.model.response import Response
 from linreg.model.stored import (
     StoredColumn,
     StoredDesign,
@@ -49,6 +50,7 @@ class Model(Struct):
     estimates: Floats  # in the design's order, and in the data's units
     uncertainty: Uncertainty | None = None
     split: Split | None = None  # tells which rows it trained on
+    response: Response | None = None  # for a logged target
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -65,8 +67,11 @@ class Model(Struct):
 
     def predict(self, data: Any) -> Floats:
         """Predictions for a data frame or Arrow table. Columns are matched by name."""
-        apply = partial(self.design.apply, coefficients=self.estimates)
-        return np.concatenate(self.design.map(apply, data))
+        return np.concatenate(self.design.map(self.predict_rows, data))
+
+    def predict_rows(self, rows: Rows) -> Floats:
+        linear = self.design.apply(rows, self.estimates)
+        return self.response(linear) if self.response else linear
 
     def score(self, data: Any, interval: float | None = None) -> pa.Table:
         """Each row's `prediction` and `flags`, with `lower` and `upper` if asked for."""
@@ -74,7 +79,7 @@ class Model(Struct):
         return pa.concat_tables(self.design.map(score, data))
 
     def score_rows(self, rows: Rows, interval: float | None) -> pa.Table:
-        predictions = self.design.apply(rows, self.estimates)
+        predictions = self.predict_rows(rows)
         columns = {"prediction": predictions, "flags": _flags(self.design, rows)}
         if interval is not None:
             margins = self.quantile(interval) * self.spread(rows)
@@ -122,6 +127,7 @@ class Model(Struct):
         if split:
             columns = list(map(StoredColumn.of, split.columns))
             stored.split = StoredSplit(columns, split.by_time, split.cutoff, split.start)
+        stored.response = astuple(self.response) if self.response else None
         return to_json(stored)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -157,6 +163,7 @@ class Model(Struct):
         model = cls(stored.solver, stored.design.restored(), stored.coefficients)
         if len(model.estimates) != model.design.size:
             raise ValueError("its coefficients do not match its terms")
+        model.response = Response(*stored.response) if stored.response else None
         if stored.uncertainty:
             matrix, scales, *figures = astuple(stored.uncertainty)
             model.uncertainty = Uncertainty(RowMap(matrix, scales), *figures)

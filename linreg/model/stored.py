@@ -1,20 +1,24 @@
 """The model file. Its names are a promise to users, so they follow no class of the library.
 
 Coefficients stand in one order: the numbers, the indicators of those that can be missing, the
-bias, and every level of every category. To change anything here, add a migration.
+bias, every level of every category, and the slots of every basis.
+To change anything here, add a migration.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from linreg.base.arrays import Floats
 from linreg.schema.column_format import ColumnFormat
 from linreg.schema.columns import Column, Kind
+from linreg.terms.bases import Basis
 from linreg.terms.design import Design
 from linreg.terms.nodes import Crossing, Product, Term, Within
+from linreg.terms.shape import LEFT_OUT, Shape
 
 
 class StoredColumn(Struct, omit_defaults=True):
@@ -46,7 +50,6 @@ class StoredNumber(Struct, omit_defaults=True):
     low: float
     high: float
     can_be_missing: bool = False
-    ridge: float = 0.0
 
 
 class StoredCategory(Struct, omit_defaults=True):
@@ -54,7 +57,26 @@ class StoredCategory(Struct, omit_defaults=True):
     expression: Crossing
     levels: pa.Array
     shares: list[float]
-    ridge: float = 0.0
+
+
+class StoredShape(Struct, omit_defaults=True):
+    """A ridge of null leaves its term out."""
+
+    bases: tuple[Basis, ...] = ()
+    slope_ridges: tuple[float | None, ...] = ()
+    missing_ridges: tuple[float | None, ...] = ()
+    category_ridges: tuple[float | None, ...] = ()
+    log_target: bool = False
+    log_offset: float = 0.0
+    headroom: float = math.log(10)
+    row_weight: float = 1.0
+    searched_rows: int = 0
+
+    def restored(self) -> Shape:
+        fields = structs.asdict(self)
+        for name in ("slope_ridges", "missing_ridges", "category_ridges"):
+            fields[name] = tuple(LEFT_OUT if ridge is None else ridge for ridge in fields[name])
+        return Shape(**fields)
 
 
 class StoredDesign(Struct):
@@ -64,6 +86,7 @@ class StoredDesign(Struct):
     columns: list[StoredColumn]
     numbers: list[StoredNumber]
     categories: list[StoredCategory]
+    shape: StoredShape = field(default_factory=StoredShape)
 
     @classmethod
     def of(cls, design: Design) -> "StoredDesign":
@@ -76,15 +99,14 @@ class StoredDesign(Struct):
             design.match_similar,
             list(map(StoredColumn.of, design.columns)),
             [
-                StoredNumber(term.name, term.node, fill, low, high, at in incomplete, term.ridge)
+                StoredNumber(term.name, term.node, fill, low, high, at in incomplete)
                 for at, (term, (fill, low, high)) in enumerate(zip(terms[0], ranges, strict=True))
             ],
             [
-                StoredCategory(
-                    term.name, term.node, names, design.shares_of(at).tolist(), term.ridge
-                )
+                StoredCategory(term.name, term.node, names, design.shares_of(at).tolist())
                 for at, (term, names) in enumerate(zip(terms[1], design.levels, strict=True))
             ],
+            StoredShape(**structs.asdict(design.shape)),
         )
 
     def restored(self) -> Design:
@@ -93,8 +115,8 @@ class StoredDesign(Struct):
         return Design(
             self.target,
             tuple(column.restored() for column in self.columns),
-            tuple(Term(each.name, each.expression, each.ridge) for each in self.numbers),
-            tuple(Term(each.name, each.expression, each.ridge) for each in self.categories),
+            tuple(Term(each.name, each.expression) for each in self.numbers),
+            tuple(Term(each.name, each.expression) for each in self.categories),
             self.intercept,
             fills,
             low,
@@ -103,6 +125,7 @@ class StoredDesign(Struct):
             [each.levels for each in self.categories],
             np.concatenate([np.zeros(0), *(each.shares for each in self.categories)]),
             self.match_similar,
+            self.shape.restored(),
         )
 
 
@@ -132,3 +155,4 @@ class StoredModel(Struct):
     coefficients: Floats
     uncertainty: StoredUncertainty | None
     split: StoredSplit | None
+    response: tuple[float, float, float] | None = None  # factor, ceiling and offset

@@ -54,9 +54,9 @@ def _render(template: str, **values: Any) -> str:
 
 
 def run_page(run: Run) -> str:
-    evaluation, train = run.evaluation, run.ingested.train
+    evaluation = run.evaluation
     fit = evaluation.selected
-    found = diagnose(evaluation, train.each_fold())
+    found = diagnose(evaluation)
     coefficients = fit.table()
     ranked = strongest(coefficients, _COEFFICIENTS_LISTED).to_pylist()
     reaches = [

@@ -19,7 +19,7 @@ from linreg.terms.rows import Rows
 def tolerance(quadratic: Quadratic) -> float:
     """The relative error worth another pass over the rows. For a small table, that is any."""
     small = quadratic.rows <= 10_000 and quadratic.rows * quadratic.width <= 1_000_000
-    return 1e-13 if small else 1e-8
+    return 1e-13 if small and not quadratic.design.shape.is_penalised else 1e-8
 
 
 def factor_error(quadratic: Quadratic, factor: Factor) -> float:
@@ -104,9 +104,5 @@ def _triangle(quadratic: Quadratic, factor: Factor, l2: float, rows: RowStream) 
     triangle /= np.sqrt(weight)
     if not (ridge := Ridge.of(quadratic, l2)):
         return triangle
-    roots = np.sqrt(ridge.diagonal)
-    return reduced(
-        triangle,
-        np.eye(width, width + 1) * roots[:width, None],
-        factor.absorbed_means * roots[width:, None],
-    )
+    levels = factor.absorbed_means * np.sqrt(ridge.diagonal[width:, None])
+    return reduced(triangle, ridge.rows(width), levels)

@@ -17,13 +17,13 @@ def notices(problem: Problem) -> list[str]:
 
 def _constant_columns(problem: Problem) -> list[str]:
     design, moments = problem.design, problem.moments
-    numbers, categories = design.matters
+    numbers = design.matters[0]
     empty = moments.low > moments.high
     kinds: dict[str, list[str]] = {"empty": [], "constant": []}
-    for at in np.flatnonzero(~numbers).tolist():
+    for at in np.flatnonzero(~numbers & (design.low == design.high)).tolist():
         kinds["empty" if empty[at] else "constant"].append(design.numbers[at].name)
     for at, term in enumerate(design.categories):
-        if not categories[at] and at != design.unreferenced:
+        if design.level_counts[at] < 2 and at != design.unreferenced:
             kinds["constant"].append(term.name)
     return [
         f"Left out as {kind} in the training rows: {listed(names, 30)}."
@@ -68,10 +68,10 @@ def _dependencies(problem: Problem) -> list[str]:
 
 
 def _term_names(design: Design, coefficients: Indices) -> list[str]:
-    """The coefficients' names; a category with many levels among them is named as a whole."""
+    """The coefficients' names; a block with many of them is named as a whole."""
     owners = np.searchsorted(design.offsets, coefficients, "right") - 1
     names = (
-        design.categories[owner].name
+        design.block_names[owner]
         if owner >= 0 and (owners == owner).sum() > 2
         else design.names[at]
         for at, owner in zip(coefficients, owners, strict=True)

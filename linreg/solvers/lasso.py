@@ -1,5 +1,7 @@
 """The minimum under an L1 penalty: coordinate descent on the cross-products."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -18,6 +20,9 @@ def minimum(
 ) -> Floats:
     point = np.zeros(quadratic.size) if start is None else start.copy()
     thresholds, ridge = l1 * quadratic.penalty_scales, Ridge.of(quadratic, l2).diagonal
+    if quadratic.smoothing:
+        smoothed = Ridge(0 * ridge, quadratic.smoothing).added_to(quadratic.gram)
+        quadratic = replace(quadratic, gram=smoothed)
     enough = accuracy * np.sqrt(quadratic.target_spread)
     products = (quadratic.gram, quadratic.cross, quadratic.shares)
     for _ in range(_MOST_ROUNDS):

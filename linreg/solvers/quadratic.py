@@ -28,7 +28,8 @@ class Quadratic:
     shares: Floats  # each absorbed level's share of the weight; 0 where there is no intercept
     # What a penalty sees of a point: standardised slopes, and effects of levels as they are.
     penalty_scales: Floats
-    ridges: Floats  # for each coordinate, its term's own strength
+    ridges: Floats  # for each coordinate, the shape's penalty on its square
+    smoothing: list[tuple[slice, Floats]]  # the shape's penalty on each basis
 
     @classmethod
     def of(cls, design: Design, moments: Moments, *, penalised: bool = False) -> "Quadratic":
@@ -49,13 +50,17 @@ class Quadratic:
         half = np.outer(move, cross.sum(axis=0) + move / 2)
         gram += half + half.T
         cross += np.outer(shares, move)
-        scale = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
-        scale[TARGET] = 1
+        per_weight = design.shape.row_weight / moments.weight
+        ridges, smoothing = design.ridges[dense] * per_weight, _smoothing(design, dense, per_weight)
+        # A penalty counts in a column's scale, which is otherwise zero for a knot with no rows.
+        spread, curvature = np.maximum(gram.diagonal()[FEATURES], 1e-300), ridges.copy()
+        for block, matrix in smoothing:
+            curvature[block] += matrix.diagonal()
+        scale = np.sqrt(np.append(spread + curvature, 1))
         gram /= np.outer(scale, scale)
         cross /= scale
-        penalty_scales = np.where(
-            dense < len(design.numbers), 1, (dense != design.bias) / scale[FEATURES]
-        )
+        units = np.where(dense < len(design.numbers), np.sqrt(spread), dense != design.bias)
+        penalty_scales = units / scale[FEATURES]
         return cls(
             design,
             moments.rows,
@@ -67,7 +72,10 @@ class Quadratic:
             cross * design.centred,
             shares * design.centred,
             np.append(penalty_scales, np.full(len(shares), float(design.absorbed is not None))),
-            np.append(design.ridges[dense], design.ridges[design.absorbed_block]),
+            np.append(
+                ridges / scale[FEATURES] ** 2, design.ridges[design.absorbed_block] * per_weight
+            ),
+            [(at, matrix / np.outer(scale[at], scale[at])) for at, matrix in smoothing],
         )
 
     @property
@@ -102,7 +110,7 @@ class Quadratic:
 
 def rebased(design: Design, coefficients: Floats) -> Floats:
     """The same model with every reference level at zero, in place."""
-    for category in range(len(design.categories)):
+    for category in design.in_effect:
         effects = coefficients[design.block(category)]
         reference = effects[0].copy()
         effects -= reference
@@ -114,15 +122,26 @@ def rebased(design: Design, coefficients: Floats) -> Floats:
 
 
 def _free_coefficients(design: Design, penalised: bool) -> Indices:
-    free = [np.flatnonzero(design.varying), np.arange(len(design.numbers), design.bias)]
-    shrunk = [penalised or term.ridge > 0 for term in design.categories]
-    if design.absorbed is not None and shrunk[design.absorbed]:
-        free.append(np.array([design.bias]))  # the levels shrink towards it
-    for category, names in enumerate(design.levels):
-        if category != design.absorbed and len(names) > 1:
-            block = design.block(category)
-            free.append(np.arange(block.start + (not shrunk[category]), block.stop))
-    return np.concatenate(free)
+    free = [np.flatnonzero(design.varying), design.indicators]
+    for category in design.in_effect:
+        block = design.block(category)
+        is_shrunk = penalised or design.ridges[block.start] > 0
+        if category == design.absorbed:
+            free += [np.array([design.bias])] * int(is_shrunk)  # the levels shrink towards it
+        elif design.level_counts[category] > 1:
+            free.append(np.arange(block.start + (not is_shrunk), block.stop))
+    return np.sort(np.concatenate([*free, design.in_bases]))
+
+
+def _smoothing(design: Design, dense: Indices, factor: float) -> list[tuple[slice, Floats]]:
+    return [
+        (
+            slice(*dense.searchsorted([block.start, block.stop])),
+            factor * basis.penalty(design.level_counts),
+        )
+        for basis, block in design.bases()
+        if basis.tension
+    ]
 
 
 def _products(
@@ -135,29 +154,22 @@ def _products(
     in_moments = np.concatenate([np.arange(layout.width), indicators, [BIAS]])
     plain = np.append(np.flatnonzero(dense <= design.bias), width)
     columns = np.append(in_moments[dense[plain[:-1]]], TARGET)
-    if not design.levels:
+    if not len(sums):
         weight = moments.weight
         return gram[columns][:, columns] / weight, gram[BIAS, columns][None] / weight, np.ones(1)
-    # Each level of the moments gets a dense column's row, an absorbed one's, or a spare last one.
+    # Each slot of the moments gets a dense column's row, an absorbed one's, or a spare last one.
     absorbed = 0 if design.absorbed is None else len(design.levels[design.absorbed])
     row_of = np.full(design.size, width + 1 + absorbed)
     row_of[dense] = np.arange(width)
     if design.absorbed is not None:
         row_of[design.block(design.absorbed)] = width + 1 + np.arange(absorbed)
-    place = row_of[
-        np.concatenate(
-            [
-                design.offsets[at] + design.lookup(at, names)
-                for at, names in enumerate(moments.levels)
-            ]
-        )
-    ]
+    place = row_of[design.offsets[0] + design.places(moments.levels)]
     table = np.zeros((width + absorbed + 2, width + 1))
-    if len(place) == len(design.shares):
+    if len(place) == design.size - design.offsets[0]:
         table[place[:, None], plain] = sums[:, columns]
     else:  # similar levels share a row
         np.add.at(table, (place[:, None], plain), sums[:, columns])
-    weights = np.bincount(place, moments.level_weights, len(table))
+    weights = np.bincount(place, sums[:, BIAS], len(table))
     first, second = place[moments.pairs.first], place[moments.pairs.second]
     for row, column in ((first, second), (second, first)):
         kept = column < width
@@ -166,7 +178,7 @@ def _products(
     levels = np.flatnonzero(dense > design.bias)
     products[plain] = products[:, plain].T
     products[plain[:, None], plain] = gram[columns[:, None], columns]
-    products[levels, levels] = weights[levels]
+    products[levels, levels] = np.bincount(place, moments.squares, len(table))[levels]
     if absorbed:
         cross, shares = table[width + 1 : -1], weights[width + 1 : -1]
     else:

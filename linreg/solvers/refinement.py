@@ -45,9 +45,10 @@ def _products(
     design: Design, coefficients: Floats, centre: Floats, rows: Rows
 ) -> tuple[Floats, Floats, float]:
     high, low, weights = np.zeros(design.size), np.zeros(design.size), rows.weight_column()
-    slots = design.slots(rows) + np.int32(design.offsets[0])
+    slots, loads = design.entries(rows)
+    slots += np.int32(design.offsets[0])
     matrix, target = np.ascontiguousarray(design.matrix(rows)), rows.target.copy()
-    _accumulate(matrix, slots, target, weights.copy(), coefficients, centre, high, low)
+    _accumulate(matrix, slots, loads, target, weights.copy(), coefficients, centre, high, low)
     return high, low, float(weights.sum())
 
 
@@ -60,7 +61,7 @@ def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel_helper
-def _two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+def _two_product(a: Floats | float, b: Floats) -> tuple[Floats, Floats]:
     """The rounded product and its exact error (Dekker)."""
     spread_a, spread_b = 134217729.0 * a, 134217729.0 * b
     a_high, b_high = spread_a - (spread_a - a), spread_b - (spread_b - b)
@@ -72,6 +73,7 @@ def _two_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
 def _accumulate(
     matrix: Floats,
     slots: Codes,
+    loads: Floats,
     target: Floats,
     weights: Floats,
     coefficients: Floats,
@@ -80,15 +82,18 @@ def _accumulate(
     low: Floats,
 ) -> None:
     """Adds Σ weight · (ŷ − y) · (x − centre) to high + low. Levels are left uncentred."""
+    plain = len(slots) - len(loads)
     for row in range(len(matrix)):
         residual, rest = -target[row], 0 * target[row]
         for column in range(matrix.shape[1]):
             product, lost = _two_product(matrix[row, column], coefficients[column])
             residual, carry = _two_sum(residual, product)
             rest += lost + carry
-        for category in range(len(slots)):
-            residual, carry = _two_sum(residual, coefficients[slots[category, row]])
-            rest += carry
+        for entry in range(len(slots)):
+            load = 1.0 if entry < plain else loads[entry - plain, row]
+            product, lost = _two_product(load, coefficients[slots[entry, row]])
+            residual, carry = _two_sum(residual, product)
+            rest += lost + carry
         residual, rest = _two_sum(residual, rest)
         residual, lost = _two_product(residual, weights[row])
         rest = lost + rest * weights[row]
@@ -97,7 +102,8 @@ def _accumulate(
             product, lost = _two_product(value, residual)
             high[column], carry = _two_sum(high[column], product)
             low[column] += carry + lost + value * rest + value_rest * residual
-        for category in range(len(slots)):
-            slot = slots[category, row]
-            high[slot], carry = _two_sum(high[slot], residual)
-            low[slot] += carry + rest
+        for entry in range(len(slots)):
+            slot, load = slots[entry, row], 1.0 if entry < plain else loads[entry - plain, row]
+            product, lost = _two_product(load, residual)
+            high[slot], carry = _two_sum(high[slot], product)
+            low[slot] += carry + lost + load * rest

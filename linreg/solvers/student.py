@@ -74,7 +74,9 @@ def _weigh(
     weights = rows.weight_column() * (problem.moments.rows / problem.moments.weight)
     bins = np.clip((squares.view(np.int64) >> _BIN_SHIFT) - _FIRST_BIN, 0, _BINS - 1)
     return (
-        Moments.of(rows.reweighted((freedom + 1) / (freedom + squares))),
+        Moments.of(
+            rows.reweighted((freedom + 1) / (freedom + squares)), None, problem.design.shape.bases
+        ),
         float(weights @ _log_density(squares, freedom)),
         np.array([np.bincount(bins, each, _BINS) for each in (weights * squares, weights)]),
     )

@@ -19,20 +19,18 @@ def squared_errors(design: Design, coefficients: Floats, moments: Moments) -> Fl
     dense = np.vstack(
         [slopes, when_missing[moments.incomplete], constant, np.full(len(constant), -1.0)]
     )
-    if not design.levels:
+    if not len(moments.level_sums):
         return np.asarray((dense * (moments.gram @ dense)).sum(axis=0).clip(0) / moments.weight)
-    table, effects = design.level_table(coefficients), []
-    for category, names in enumerate(moments.levels):
-        found, start = design.lookup(category, names), design.offsets[category] - design.offsets[0]
-        average = table[len(design.shares) + category]
-        # Effects about their average keep a large reference effect from cancelling.
-        effects.append(np.where(found[:, None] < 0, 0, table[start + found] - average))
-        dense[BIAS] += average
-    effect, pairs = np.concatenate(effects), moments.pairs
+    table, pairs = design.slot_table(coefficients), moments.pairs
+    # Effects about their average keep a large reference effect from cancelling.
+    averages = table[design.size - design.offsets[0] :][: len(design.levels)]
+    effect = table[design.places(moments.levels)]
+    effect[: len(moments.level_weights)] -= averages.repeat(list(map(len, moments.levels)), axis=0)
+    dense[BIAS] += averages.sum(axis=0)
     total = (dense * (moments.gram @ dense)).sum(axis=0)
-    total += (
-        effect * (2 * moments.level_sums @ dense + moments.level_weights[:, None] * effect)
-    ).sum(axis=0)
+    total += (effect * (2 * moments.level_sums @ dense + moments.squares[:, None] * effect)).sum(
+        axis=0
+    )
     total += [2 * pairs.weights @ (each[pairs.first] * each[pairs.second]) for each in effect.T]
     return np.asarray(np.maximum(total, 0) / moments.weight)
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from linreg.base.errors import InputError, counted, quoted
 from linreg.base.settings import Holdout, Roles
@@ -24,23 +25,49 @@ from linreg.summaries.scan import Plan, refuse_too_many_levels, scan
 from linreg.summaries.split import Split, Timeline
 from linreg.summaries.summary import Sample, Slice, Summary, Traces
 from linreg.summaries.survey import Survey
+from linreg.terms.bases import Basis
 from linreg.terms.schema import Schema
+from linreg.terms.shape import Shape
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
 class Ingested:
-    sources: Sequence[Partition]
+    dataset: Dataset
     schema: Schema
     train: Slice
     test: Slice | None
     split: Split | None
     traces: Traces | None
     notices: list[str]
-    digests: dict[str, str]
-    files_read: int
     timelines: dict[str, Timeline]  # by source; empty without a time column
+
+    @property
+    def sources(self) -> list[Partition]:
+        return [
+            each for each in self.dataset.sources if each.label not in self.dataset.out_of_window
+        ]
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return self.dataset.digests
+
+    @property
+    def files_read(self) -> int:
+        return len(self.dataset.read_labels)
+
+    def summarised(self, shape: Shape, *, folds: bool) -> tuple[Slice, Slice | None]:
+        """The training and held-out rows with a shape's bases. It is cached like the first pass."""
+        if not shape.needs_own_summary:
+            return self.train, self.test
+        # Penalties play no part in a summary, so they stay out of its key.
+        bases = tuple(Basis(basis.axes) for basis in shape.bases)
+        bare = Shape(bases, log_target=shape.log_target, log_offset=shape.log_offset)
+        plan = Plan(replace(self.schema, shape=bare), folds=folds or bool(self.split), shaped=True)
+        summary = _summarise(self.dataset, plan, self.split, list(self.timelines.values()))
+        train, test = _sides(summary, self.split)
+        return train[0], test[0] if test else None
 
     @property
     def sides(self) -> list[Slice]:
@@ -73,36 +100,42 @@ def ingest(
     times: dict[str, Timeline] = {}
 
     def summarise(schema: Schema) -> tuple[Summary, Split | None]:
-        if holdout is None:
-            return merged(dataset, dataset.jobs(scan, Plan(schema, folds=folds)), ()), None
-        if schema.time is None:
+        split, each = None, timelines(dataset, schema) if holdout and schema.time else []
+        if holdout and schema.time:
+            times.update(zip((source.label for source in dataset.sources), each, strict=True))
+            split = Split.by_newest(schema.column(schema.time), Timeline.merge(each), holdout)
+        elif holdout:
             split = Split.by_hash(schema, holdout)
-            plan = Plan(schema, split, tuple(split.edges()), folds=True, tracked=True)
-            return merged(dataset, dataset.jobs(scan, plan), plan.edges), split
-        each = timelines(dataset, schema)
-        times.update(zip((source.label for source in dataset.sources), each, strict=True))
-        split = Split.by_newest(schema.column(schema.time), Timeline.merge(each), holdout)
-        plan = Plan(schema, folds=True, tracked=True)
-        return merged_by_time(dataset, plan, each, split.edges(), split.start), split
+        plan = Plan(schema, folds=folds or bool(split), tracked=bool(split))
+        return _summarise(dataset, plan, split, each), split
 
     schema, (summary, split) = with_schema(dataset, roles, summarise, volatile)
-    train = [s for s in summary.slices if split is None or split.trains(np.array(s.first))]
-    test = [s for s in summary.slices if split is not None and s.first >= split.cutoff]
+    train, test = _sides(summary, split)
     _refuse_too_few(dataset.label, schema, train, test, split, times)
     ingested = Ingested(
-        [source for source in dataset.sources if source.label not in dataset.out_of_window],
+        dataset,
         schema,
         train[0],
         test[0] if test else None,
         split,
         summary.traces,
         notices_of(dataset, schema, summary),
-        dataset.digests,
-        len(dataset.read_labels),
         times,
     )
     refuse_too_many_levels(schema, ingested.everything.levels)
     return ingested
+
+
+def _summarise(dataset: Dataset, plan: Plan, split: Split | None, each: list[Timeline]) -> Summary:
+    if split and split.by_time:
+        return merged_by_time(dataset, plan, each, split.edges(), split.start)
+    plan = replace(plan, split=split, edges=tuple(split.edges() if split else ()))
+    return merged(dataset, dataset.jobs(scan, plan), plan.edges)
+
+
+def _sides(summary: Summary, split: Split | None) -> tuple[list[Slice], list[Slice]]:
+    train = [s for s in summary.slices if split is None or split.trains(np.array(s.first))]
+    return train, [s for s in summary.slices if split is not None and s.first >= split.cutoff]
 
 
 def with_schema(

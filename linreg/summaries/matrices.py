@@ -15,18 +15,24 @@ from linreg.summaries.summary import Cell, Slice
 from linreg.terms.nodes import Term
 from linreg.terms.rows import Rows
 from linreg.terms.schema import Schema
+from linreg.terms.shape import Shape
 
 
-def summarise_matrix(rows: Rows, *, folds: bool) -> Slice:
+def summarise_matrix(rows: Rows, shape: Shape, *, folds: bool) -> Slice:
     def of_batch(batch: Rows) -> Slice:
+        batch = shape.on_its_scale(batch)
         if not folds:
-            return Slice(0, 0, {Cell(): Moments.of(batch)})
+            return Slice(0, 0, {Cell(): Moments.of(batch, None, shape.bases)})
         # A few columns tell rows apart well enough to deal them into folds.
         some = {
             str(at): pa.array(each) for at, each in enumerate([batch.target, *batch.numbers.T[:3]])
         }
         dealt = by_label(fold_of(row_hashes(some, some, len(batch))))
-        return Slice(0, 0, {Cell(fold=fold): Moments.of(batch, chosen) for fold, chosen in dealt})
+        return Slice(
+            0,
+            0,
+            {Cell(fold=fold): Moments.of(batch, chosen, shape.bases) for fold, chosen in dealt},
+        )
 
     parts: list[Slice] = []
     for part in HeldRows(rows).map(of_batch):

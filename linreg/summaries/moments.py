@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,58 +11,15 @@ from msgspec import Struct
 
 from linreg.base import limits
 from linreg.base.arrays import Codes, Floats, Indices
-from linreg.base.kernels import kernel
 from linreg.schema.levels import unite
 from linreg.summaries.layout import BIAS, TARGET, Layout
+from linreg.summaries.pairs import Pairs
 from linreg.summaries.products import cross_products
+from linreg.terms.bases import Basis, all_entries, block_sizes, entry_blocks
 from linreg.terms.rows import Rows
 
 _NO_PLACES = np.zeros(0, np.intp)
-_NO_WEIGHTS = np.zeros(0)
-
-
-class Pairs(Struct, array_like=True):
-    """The weight of the rows in which two levels meet. Levels are numbered across categories."""
-
-    first: Indices
-    second: Indices
-    weights: Floats
-
-    @classmethod
-    def tally(
-        cls,
-        first: Indices | Codes,
-        second: Indices | Codes,
-        weights: Floats | None,
-        shape: tuple[int, int],
-    ) -> "Pairs":
-        if shape[0] * shape[1] < 8 * len(first) + 4096:
-            table = np.zeros(shape)
-            _add_pairs(first, second, _NO_WEIGHTS if weights is None else weights, table)
-            keys = np.flatnonzero(table != 0)
-            totals = table.take(keys)
-        else:
-            keys, inverse = np.unique(
-                first.astype(np.intp) * shape[1] + second, return_inverse=True
-            )
-            totals = np.bincount(inverse, weights).astype(np.float64)
-        firsts = keys // shape[1]
-        return cls(firsts, keys - firsts * shape[1], totals)
-
-    @classmethod
-    def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
-        if not parts:
-            return cls(_NO_PLACES, _NO_PLACES, _NO_WEIGHTS)
-        columns = zip(*((part.first, part.second, part.weights) for part in parts), strict=True)
-        return cls(*map(np.concatenate, columns))
-
-
-@kernel
-def _add_pairs(
-    first: Indices | Codes, second: Indices | Codes, weights: Floats, table: Floats
-) -> None:
-    for at in range(len(first)):
-        table[np.uint32(first[at]), np.uint32(second[at])] += weights[at] if len(weights) else 1.0
+_ENTRIES_AT_ONCE = 1_500_000
 
 
 class Moments(Struct, array_like=True, dict=True):
@@ -78,9 +36,11 @@ class Moments(Struct, array_like=True, dict=True):
     incomplete: Indices
     gram: Floats
     levels: list[pa.Array]
-    level_sums: Floats  # for each level, the weighted sum of its rows' columns
+    level_sums: Floats  # for each slot of each category and basis, its products with the columns
     pairs: Pairs
-    log_weights: float = 0.0
+    log_weights: float
+    bases: tuple[Basis, ...]
+    basis_squares: Floats  # each basis slot's product with itself
 
     @property
     def layout(self) -> Layout:
@@ -97,7 +57,11 @@ class Moments(Struct, array_like=True, dict=True):
 
     @property
     def level_weights(self) -> Floats:
-        return self.level_sums[:, BIAS]
+        return self.level_sums[: len(self.level_sums) - len(self.basis_squares), BIAS]
+
+    @property
+    def squares(self) -> Floats:
+        return np.concatenate([self.level_weights, self.basis_squares])
 
     def by_category(self, values: Floats) -> list[Floats]:
         """A value for each level, cut into one array for each category."""
@@ -136,30 +100,53 @@ class Moments(Struct, array_like=True, dict=True):
 
     @classmethod
     @np.errstate(invalid="ignore", over="ignore")
-    def of(cls, rows: Rows, chosen: Indices | None = None) -> "Moments":
+    def of(
+        cls, rows: Rows, chosen: Indices | None = None, bases: tuple[Basis, ...] = ()
+    ) -> "Moments":
         """The moments of the chosen rows: at least one, each with a target and some weight."""
+        blocks = entry_blocks(bases, len(rows.codes))
+        if bases:  # entries take memory, and are made from columns in one piece
+            rows, chosen = rows if chosen is None else rows[chosen], None
+            if len(rows) > (step := max(_ENTRIES_AT_ONCE // len(blocks), 20_000)):
+                runs = (rows[at : at + step] for at in range(0, len(rows), step))
+                return cls.merge([cls.of(run, None, bases) for run in runs])
         codes, levels = _present_levels(rows, chosen)
-        chosen = np.arange(len(rows)) if chosen is None else chosen
-        starts = np.cumsum([0, *map(len, levels)])
+        chosen, counts = np.arange(len(rows)) if chosen is None else chosen, list(map(len, levels))
+        entries = all_entries(bases, rows.columns if bases else (), codes, counts)
+        starts = np.cumsum([0, *block_sizes(bases, counts)])
+        firsts = np.append(starts[blocks], starts[-1])
         weights = None if rows.weights is None else rows.weights[chosen]
         probe = chosen[:: max(1, len(chosen) // 32)]
         incomplete = _NO_PLACES
         for _ in range(2):
             shift = _centre(probed := rows[probe])
-            if found := cross_products(rows, chosen, shift, incomplete, codes, starts, weights):
+            if found := cross_products(rows, chosen, shift, incomplete, entries, firsts, weights):
                 break
             incomplete = np.flatnonzero([np.isnan(each)[chosen].any() for each in rows.columns])
             probe = chosen if np.isnan(probed.numbers).all(axis=0).any() else probe
         else:
             raise ValueError("a row to summarise has no target")
         low, high, gram, sums = found
-        pairs = []
-        for a, b in combinations(range(len(levels)), 2):
-            met = Pairs.tally(codes[a], codes[b], weights, (len(levels[a]), len(levels[b])))
-            pairs.append(Pairs(met.first + starts[a], met.second + starts[b], met.weights))
+        pairs, squares = Pairs.of(entries, blocks, starts, weights), np.zeros(starts[-1])
+        for slots, loads, first in zip(
+            entries.slots[len(codes) :], entries.loads, firsts[len(codes) :], strict=False
+        ):
+            own = np.bincount(slots, loads * loads if weights is None else weights * loads * loads)
+            squares[first : first + len(own)] += own
         logs = 0.0 if weights is None else float(np.log(weights).sum())
         return cls(
-            len(chosen), shift, low, high, incomplete, gram, levels, sums, Pairs.join(pairs), logs
+            len(chosen),
+            shift,
+            low,
+            high,
+            incomplete,
+            gram,
+            levels,
+            sums,
+            pairs,
+            logs,
+            bases,
+            squares[sum(counts) :],
         )
 
     @classmethod
@@ -176,20 +163,37 @@ class Moments(Struct, array_like=True, dict=True):
             sorted({gap for part in parts for gap in part.incomplete.tolist()}), np.intp
         )
         levels, places = _unite_levels(parts)
-        size, count = Layout(len(shift) - 1, incomplete).size, sum(map(len, levels))
+        bases, counts = parts[0].bases, list(map(len, levels))
+        size, count = Layout(len(shift) - 1, incomplete).size, sum(block_sizes(bases, counts))
+        squares = np.zeros(count)
         gram, sums, pairs = np.zeros((size, size)), np.zeros((count, size)), []
         for part, place in zip(parts, places, strict=True):
             its_gram, its_sums = part.about(shift, incomplete)
             gram += its_gram
             sums[place] += its_sums
+            if bases:
+                squares[place] += part.squares
             pairs.append(
                 Pairs(place[part.pairs.first], place[part.pairs.second], part.pairs.weights)
             )
         met = Pairs.join(pairs)
-        if len(levels) > 1:
+        if len(met.weights):
             met = Pairs.tally(met.first, met.second, met.weights, (count, count))
         rows, logs = sum(part.rows for part in parts), sum(part.log_weights for part in parts)
-        return cls(rows, shift, low, high, incomplete, gram, levels, sums, met, logs)
+        return cls(
+            rows,
+            shift,
+            low,
+            high,
+            incomplete,
+            gram,
+            levels,
+            sums,
+            met,
+            logs,
+            bases,
+            squares[sum(counts) :],
+        )
 
 
 def cross_validation(folds: Sequence[Moments]) -> Iterator[tuple[Moments, Moments]]:
@@ -247,14 +251,18 @@ def _present_levels(rows: Rows, chosen: Indices | None) -> tuple[Codes, list[pa.
 
 
 def _unite_levels(parts: Sequence[Moments]) -> tuple[list[pa.Array], list[Indices]]:
-    levels, start = [], 0
-    places: list[list[Indices]] = [[_NO_PLACES] for _ in parts]
+    """The levels of all parts, and where each part's slots stand among all slots."""
+    levels, bases = [], parts[0].bases
+    found: list[list[Any]] = [[] for _ in parts]
     for names in zip(*(part.levels for part in parts), strict=True):
-        united, found = unite(names)
-        numbered, at = found + start, 0
-        for place, own in zip(places, names, strict=True):
-            place.append(numbered[at : at + len(own)])
-            at += len(own)
+        united, places = unite(names)
         levels.append(united)
-        start += len(united)
-    return levels, [np.concatenate(place) for place in places]
+        for own, (a, b) in zip(
+            found, pairwise(accumulate(map(len, names), initial=0)), strict=True
+        ):
+            own.append(places[a:b])
+    counts = list(map(len, levels))
+    starts = list(accumulate(block_sizes(bases, counts), initial=0))
+    for own in found:
+        own += [basis.places(own, counts) for basis in bases]
+    return levels, [np.concatenate([_NO_PLACES, *map(np.add, own, starts)]) for own in found]

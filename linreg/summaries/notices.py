@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base.errors import InputError, counted, listed, quoted
+from linreg.schema.guessing import MIXED
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.moments import Moments
 from linreg.summaries.summary import Summary
@@ -27,7 +28,8 @@ def _column_notices(schema: Schema) -> Iterator[str]:
     for column in schema.columns:
         told = f"Column {quoted(column.name)} {column.reason}"
         if column.reason and column.name in used and column.kind == "category":
-            yield f"{told}, so it is read as levels; `numeric` gives it a slope."
+            way = "`missing` for the words" if column.reason == MIXED else "`numeric`"
+            yield f"{told}, so it is read as levels; {way} gives it a slope."
         elif column.name in unusable:
             yield f"{told} and is left out."
         elif column.reason and column.name in used and not schema.options.date_order:

@@ -1,8 +1,7 @@
 """The inner loops of a summary: rows are shifted into a cache-sized block, and multiplied there.
 
-A block holds a column in each of its rows: [numbers, indicators of `gaps`, one, target], all times
-the root of the weight. The loops stand apart, with unsigned indices, because only so do they
-vectorise.
+A block holds a column of the `Layout` in each of its rows, times the root of the weight. The loops
+stand apart, with unsigned indices, because only so do they vectorise.
 """
 
 import math
@@ -13,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from linreg.base.arrays import Codes, Floats, Indices, pooled
 from linreg.base.kernels import INTERPRETED_CELLS, kernel, kernel_helper, vector_kernel
+from linreg.terms.bases import Entries
 from linreg.terms.rows import Rows
 
 _NARROW = 64  # up to this many columns, BLAS spends more on packing a block than on its product
@@ -28,13 +28,14 @@ class Products(NamedTuple):
 
 class _Source(NamedTuple):
     cells: Floats  # the numbers; see `_flat`
-    down: int
-    across: int
+    offsets: Indices
+    step: int
     target: Floats
     chosen: Indices  # ascending
     roots: Floats  # of the chosen rows' weights, or empty
-    codes: Codes  # of the chosen rows
-    starts: Indices  # each category's first row in the level sums
+    slots: Codes  # the entries of the chosen rows
+    loads: Floats
+    starts: Indices  # each entry's first row in the level sums, and then their count
     shift: Floats
     indicators: Indices  # for each number, its indicator's column, or -1
 
@@ -43,14 +44,14 @@ def cross_products(
     rows: Rows,
     chosen: Indices,
     shift: Floats,
-    gaps: Indices,
-    codes: Codes,
+    incomplete: Indices,
+    entries: Entries,
     starts: Indices,
     weights: Floats | None,
 ) -> Products | None:
-    """None if a number is missing that is not among `gaps`."""
-    size, indicators = len(shift) + len(gaps) + 1, np.full(len(shift), -1)
-    indicators[gaps] = np.arange(len(shift) - 1, size - 2)
+    """None if a number is missing that is not among `incomplete`."""
+    size, indicators = len(shift) + len(incomplete) + 1, np.full(len(shift), -1)
+    indicators[incomplete] = np.arange(len(shift) - 1, size - 2)
     roots = np.zeros(0) if weights is None else np.sqrt(weights)
     target = np.ascontiguousarray(rows.target).view()
     target.flags.writeable = False  # as Arrow's are, so that the loops compile once
@@ -59,7 +60,7 @@ def cross_products(
         target,
         chosen,
         roots,
-        codes,
+        *entries,
         starts,
         shift,
         indicators,
@@ -80,14 +81,15 @@ def cross_products(
     return found
 
 
-def _flat(matrix: Floats) -> tuple[Floats, int, int]:
-    """The matrix's memory from its first cell to its last, and the steps down and across in it.
+def _flat(matrix: Floats) -> tuple[Floats, Indices, int]:
+    """The matrix's own memory, in which a number stands at its column's offset + step · row.
 
     One compiled loop then reads a matrix of any order.
     """
-    down, across = (stride // 8 for stride in matrix.strides)
-    last = (matrix.shape[0] - 1) * down + (matrix.shape[1] - 1) * across if matrix.size else -1
-    return as_strided(matrix, (last + 1,), (8,), writeable=False), down, across
+    step, across = (stride // 8 for stride in matrix.strides)
+    offsets = np.arange(matrix.shape[1]) * across
+    length = offsets[-1] + step * (len(matrix) - 1) + 1 if matrix.size else 0
+    return as_strided(matrix, (length,), (8,), writeable=False), offsets, step
 
 
 def _block(columns: int, rows: int) -> Floats:
@@ -99,13 +101,13 @@ def _block(columns: int, rows: int) -> Floats:
 
 @kernel_helper
 def _fill(block: Floats, start: int, count: int, source: _Source, found: Products) -> bool:
-    """Also widens the bounds and adds to the level sums. False at an unforeseen gap."""
-    width, size, chosen = len(source.shift) - 1, len(found.gram), source.chosen[start:][:count]
-    if width and source.down > source.across * (width - 1):
-        _gather_rows(block[:width], source.cells, source.down, source.across, chosen)
+    """Also widens the bounds and adds to the level sums. False at an unforeseen missing value."""
+    width, size, chosen = len(source.offsets), len(found.gram), source.chosen[start:][:count]
+    if width and source.step > np.ptp(source.offsets):
+        _gather_rows(block, source.cells, source.offsets, source.step, chosen)
     else:
         for column in range(width):
-            _gather(block[column], source.cells[column * source.across :], source.down, chosen)
+            _gather(block[column], source.cells[source.offsets[column] :], source.step, chosen)
     _gather(block[size - 1], source.target, 1, chosen)
     block[width : size - 2, :count], block[size - 2, :count] = 0.0, 1.0
     for column in range(width + 1):
@@ -120,12 +122,12 @@ def _fill(block: Floats, start: int, count: int, source: _Source, found: Product
             if missing and indicator < 0:
                 return False
             if missing:
-                _mark_gaps(run, block[indicator], source.shift[column])
+                _mark_missing(run, block[indicator], source.shift[column])
         _subtract(run, source.shift[column])
     if len(source.roots):
         for column in range(size):
             _multiply(block[column], source.roots[start:][:count])
-    if len(source.codes):
+    if len(source.slots):
         _add_by_level(block, start, count, source, found.level_sums)
     return True
 
@@ -162,15 +164,17 @@ def _gather(run: Floats, cells: Floats, step: int, chosen: Indices) -> None:
 
 
 @kernel_helper
-def _gather_rows(block: Floats, cells: Floats, down: int, across: int, chosen: Indices) -> None:
+def _gather_rows(
+    block: Floats, cells: Floats, offsets: Indices, step: int, chosen: Indices
+) -> None:
     for at in range(len(chosen)):
-        for column in range(len(block)):
-            block[column, at] = cells[np.uint64(down * chosen[at] + across * column)]
+        for column in range(len(offsets)):
+            block[column, at] = cells[np.uint64(step * chosen[at] + offsets[column])]
 
 
 @kernel_helper
 def _count_outside(run: Floats, low: float, high: float) -> int:
-    """Gaps count too. Most runs have none, and a count vectorises where a minimum does not."""
+    """NaN counts too. Most runs have none, and a count vectorises where a minimum does not."""
     inside = 0
     for at in range(len(run)):
         inside += (run[at] >= low) & (run[at] <= high)
@@ -188,7 +192,7 @@ def _bounds(run: Floats, low: float, high: float) -> tuple[float, float, int]:
 
 
 @kernel_helper
-def _mark_gaps(run: Floats, indicator: Floats, fill: float) -> None:
+def _mark_missing(run: Floats, indicator: Floats, fill: float) -> None:
     for at in range(len(run)):
         indicator[at] = run[at] != run[at]
         run[at] = run[at] if run[at] == run[at] else fill
@@ -208,7 +212,7 @@ def _multiply(run: Floats, factors: Floats) -> None:
 
 @kernel_helper
 def _add_by_level(block: Floats, start: int, count: int, source: _Source, sums: Floats) -> None:
-    size = sums.shape[1]
+    size, plain = sums.shape[1], len(source.slots) - len(source.loads)
     weighted = np.empty((128, size))
     for first in range(0, count, len(weighted)):
         roots = block[size - 2, first:count][: len(weighted)]
@@ -216,15 +220,13 @@ def _add_by_level(block: Floats, start: int, count: int, source: _Source, sums: 
             run = block[column, first:]
             for at in range(len(roots)):
                 weighted[at, column] = roots[at] * run[at]
-        for category in range(len(source.codes)):
-            codes, its_sums = (
-                source.codes[category, start + first :],
-                sums[source.starts[category] :],
-            )
+        for entry in range(len(source.slots)):
+            slots, its_sums = source.slots[entry, start + first :], sums[source.starts[entry] :]
             for at in range(len(roots)):
-                level = np.uint64(codes[at])
+                slot = np.uint64(slots[at])
+                load = 1.0 if entry < plain else source.loads[entry - plain, start + first + at]
                 for column in range(size):
-                    its_sums[level, column] += weighted[at, column]
+                    its_sums[slot, column] += load * weighted[at, column]
 
 
 @kernel_helper

@@ -1,6 +1,7 @@
 """The one streaming pass that turns a source into its summary."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -27,6 +28,7 @@ from linreg.summaries.summary import (
 )
 from linreg.terms.rows import Rows, refuse_huge_numbers
 from linreg.terms.schema import Batch, Schema
+from linreg.terms.shape import Shape
 
 _BATCHES_PER_MERGE = 5
 _ANY_HASH = np.uint64(2**64 - 1)
@@ -40,6 +42,7 @@ class Plan(Struct, frozen=True):
     edges: tuple[float, ...] = ()
     folds: bool = False
     tracked: bool = False  # also keep samples and traces
+    shaped: bool = False  # with the schema's bases, and the target on its scale
 
 
 def scan(source: Partition, plan: Plan) -> Summary:
@@ -74,7 +77,15 @@ def refuse_too_many_levels(schema: Schema, levels: Sequence[pa.Array]) -> None:
     if not sizes:
         return
     (largest, name), dense = sizes[-1], len(schema.numbers) + sum(size for size, _ in sizes[:-1])
-    if largest > limits.LEVELS:
+    counts = list(map(len, levels))
+    crossed = [(basis.size(counts), at) for basis in schema.shape.bases for at in basis.categories]
+    if crossed and dense + max(crossed)[0] > limits.DENSE_COEFFICIENTS:
+        name = schema.categories[max(crossed)[1]].name
+        problem = (
+            f"{quoted(name)} is crossed with a number, which takes {max(crossed)[0]:,} or more "
+            f"coefficients; with the others, the limit is {limits.DENSE_COEFFICIENTS:,}"
+        )
+    elif largest > limits.LEVELS:
         problem = f"{quoted(name)} has more than the limit of {limits.LEVELS:,} levels"
     elif dense > limits.DENSE_COEFFICIENTS:
         problem = (
@@ -94,7 +105,8 @@ def refuse_too_many_levels(schema: Schema, levels: Sequence[pa.Array]) -> None:
 class _Scanner:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.schema = plan, plan.schema
-        self.columns = plan.schema.needed(whole=plan.tracked)
+        self.columns = plan.schema.needed(whole=plan.tracked or (plan.folds and bool(plan.split)))
+        self.shape = plan.schema.shape if plan.shaped else Shape()
         self.sampled = sample_size(len(self.columns))
         self._ceilings: dict[int, np.uint64] = {}
 
@@ -109,7 +121,7 @@ class _Scanner:
     def summarise(self, pending: PendingChunk) -> Summary:
         plan, schema = self.plan, self.schema
         batch = schema.read(pending(), self.columns)
-        rows = batch.rows
+        batch = replace(batch, rows=(rows := self.shape.on_its_scale(batch.rows)))
         refuse_too_many_levels(schema, rows.levels)
         hashes = keys = np.zeros(0, np.uint64)
         if plan.folds or plan.tracked:
@@ -131,7 +143,11 @@ class _Scanner:
             slices = self._slices(batch, positions, kept, hashes, keys)
         else:
             chosen = None if kept.all() else np.flatnonzero(kept)
-            slices = [Slice(0, 0, {Cell(): Moments.of(rows, chosen)})] if kept.any() else []
+            slices = (
+                [Slice(0, 0, {Cell(): Moments.of(rows, chosen, self.shape.bases)})]
+                if kept.any()
+                else []
+            )
         if any(cell.is_huge for piece in slices for cell in piece.cells.values()):
             refuse_huge_numbers(rows, schema.numbers, batch.chunk)
         traces = None
@@ -158,7 +174,8 @@ class _Scanner:
             chosen = np.concatenate(list(by_fold.values()))
             its_positions = positions[chosen]
             moments = {
-                Cell(fold=fold): Moments.of(batch.rows, rows) for fold, rows in by_fold.items()
+                Cell(fold=fold): Moments.of(batch.rows, rows, self.shape.bases)
+                for fold, rows in by_fold.items()
             }
             piece = Slice(float(its_positions.min()), float(its_positions.max()), moments)
             if self.plan.tracked:

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 class RowStream(Protocol):
     def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
-        """The function of each batch, in order. Batches are aligned to the design, never empty."""
+        """The function of each batch, in order. They suit the design, and are never empty."""
         ...
 
 
@@ -61,7 +61,7 @@ class SourceRows:
             rows = self.design.align(rows if kept.all() else rows[np.flatnonzero(kept)])
             if rows.codes.size and rows.codes.min() < 0:  # the kernels trust the codes
                 raise ChangedError.of(batch.chunk.origin)
-            return [function(rows)]
+            return [function(self.design.shape.on_its_scale(rows))]
 
         chunks = (pending for source in self.sources for pending in source.chunks(request))
         for results in ordered_map(apply, chunks):

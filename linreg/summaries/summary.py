@@ -39,11 +39,15 @@ class Sample(Struct, array_like=True):
         return self.table.take(self.hashes.argsort())
 
     @classmethod
-    def merge(cls, parts: Sequence["Sample"]) -> "Sample":
+    def join(cls, parts: Sequence["Sample"]) -> "Sample":
         hashes = np.concatenate([part.hashes for part in parts])
-        table = pa.concat_tables([part.table for part in parts])
-        kept = smallest(hashes, sample_size(table.num_columns))
-        return cls(hashes[kept], table.take(kept))
+        return cls(hashes, pa.concat_tables([part.table for part in parts]))
+
+    @classmethod
+    def merge(cls, parts: Sequence["Sample"]) -> "Sample":
+        joined = cls.join(parts)
+        kept = smallest(joined.hashes, sample_size(joined.table.num_columns))
+        return cls(joined.hashes[kept], joined.table.take(kept))
 
 
 class Cell(NamedTuple):

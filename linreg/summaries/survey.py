@@ -29,6 +29,7 @@ from linreg.sources.settling import merge_censuses, take_census
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.placeholders import Extremes, merge_extremes, read_extremes
 from linreg.terms.nodes import Cells, Crossing
+from linreg.terms.parsing import logged_target
 from linreg.terms.schema import Schema
 from linreg.terms.selection import Selection
 
@@ -51,6 +52,7 @@ class Survey:
         heads = self._heads()
         (first, origin), *_ = heads
         self.selection = selection = Selection(roles, list(first.columns), origin)
+        self._target = selection.target
         if not any(head.rows for head, _ in heads):
             raise InputError(f"{dataset.label} has a header but no rows")
         for name in selection.unknown_exclusions():
@@ -198,7 +200,8 @@ class Survey:
 
 
 def read_head(source: Partition, target: str, options: Reading) -> Head:
-    chunk = next(source.chunks(Request((target,), options, head_only=True)))()
+    anchors = (target, *(logged_target(target) or ())[:1])
+    chunk = next(source.chunks(Request(anchors, options, head_only=True)))()
     columns: dict[str, tuple[Column | None, Census | None]] = {}
     for name, cells in zip(chunk.table.column_names, chunk.table[:HEAD_ROWS].columns, strict=True):
         stored = native_column(name, cells)

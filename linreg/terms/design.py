@@ -1,8 +1,9 @@
 """The one step from a table to a design matrix, at training and at prediction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate, product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,19 +20,32 @@ from linreg.schema.columns import Column, request_for, typed_table
 from linreg.sources.memory import MemoryTable
 from linreg.sources.partition import Partition
 from linreg.sources.settling import SettlingReader
+from linreg.terms.bases import (
+    Axis,
+    Basis,
+    Curve,
+    Entries,
+    Levels,
+    Line,
+    all_entries,
+    block_sizes,
+    entry_blocks,
+)
 from linreg.terms.nodes import Term, level_name
 from linreg.terms.rows import Rows, build_rows, refuse_huge_numbers
+from linreg.terms.shape import LEFT_OUT, Shape
 
 T = TypeVar("T")
 
 INTERCEPT = "(intercept)"
+_RUN = 16_384  # rows whose entries fit in the cache
 
 
 class Design(Struct, dict=True):
     """Terms, and what training fixed about them.
 
-    Coefficients stand in this order: numbers, indicators of missing numbers, the bias, and then
-    every level of every category. A category's first level is its reference.
+    Coefficients stand in this order: numbers, indicators of missing numbers, the bias, and then a
+    block for each category and each basis. A category's first level is its reference.
     """
 
     target: str
@@ -46,40 +60,53 @@ class Design(Struct, dict=True):
     levels: list[pa.Array]
     shares: Floats  # each level's share of the training weight
     match_similar: bool = True
+    shape: Shape = Shape()
 
     @property
     def bias(self) -> int:
         return len(self.numbers) + len(self.incomplete)
 
     @cached_property
+    def level_counts(self) -> list[int]:
+        return list(map(len, self.levels))
+
+    @cached_property
     def offsets(self) -> list[int]:
-        """Where each category's coefficients start, and then where the last one's end."""
-        offsets = [self.bias + 1]
-        for names in self.levels:
-            offsets.append(offsets[-1] + len(names))
-        return offsets
+        """Where each block's coefficients start, and then where the last one's end."""
+        sizes = block_sizes(self.shape.bases, self.level_counts)
+        return list(accumulate(sizes, initial=self.bias + 1))
 
     @property
     def size(self) -> int:
         return self.offsets[-1]
 
-    def block(self, category: int) -> slice:
-        return slice(self.offsets[category], self.offsets[category + 1])
+    def block(self, at: int) -> slice:
+        return slice(self.offsets[at], self.offsets[at + 1])
+
+    def bases(self) -> Iterator[tuple[Basis, slice]]:
+        for at, basis in enumerate(self.shape.bases, len(self.categories)):
+            yield basis, self.block(at)
 
     def shares_of(self, category: int) -> Floats:
         block = self.block(category)
         return self.shares[block.start - self.offsets[0] : block.stop - self.offsets[0]]
 
+    @cached_property
+    def in_effect(self) -> list[int]:
+        """The categories that have effects of their own."""
+        ridges = self.shape.category_ridges or [0.0] * len(self.categories)
+        return [at for at, ridge in enumerate(ridges) if ridge < LEFT_OUT]
+
     @property
     def centred(self) -> bool:
         """Whether the model can fit a constant: by its bias, or else by a category's levels."""
-        return self.intercept or bool(self.categories)
+        return self.intercept or bool(self.in_effect)
 
     @cached_property
     def absorbed(self) -> int | None:
         """The largest category, if it is worth eliminating exactly rather than holding densely."""
-        sizes = [len(names) for names in self.levels]
-        return sizes.index(max(sizes)) if sizes and max(sizes) > 64 else None
+        large = [at for at in self.in_effect if self.level_counts[at] > 64]
+        return max(large, key=self.level_counts.__getitem__, default=None)
 
     @property
     def absorbed_block(self) -> slice:
@@ -91,44 +118,91 @@ class Design(Struct, dict=True):
     @cached_property
     def ridges(self) -> Floats:
         """For each coefficient, its term's own penalty."""
-        numbers = np.array([term.ridge for term in self.numbers])
-        levels = np.repeat([term.ridge for term in self.categories], np.diff(self.offsets))
-        return np.concatenate([numbers, numbers[self.incomplete], [0], levels])
+        shape, ridges = self.shape, np.zeros(self.size)
+        ridges[: len(shape.slope_ridges)] = shape.slope_ridges
+        if shape.missing_ridges:
+            ridges[len(self.numbers) : self.bias] = np.take(shape.missing_ridges, self.incomplete)
+        for category, ridge in enumerate(shape.category_ridges):
+            ridges[self.block(category)] = ridge
+        return ridges
 
     @property
     def unreferenced(self) -> int | None:
         """Without an intercept, the category that keeps all its levels."""
-        return None if self.intercept or not self.categories else self.absorbed or 0
+        if self.intercept or not self.in_effect:
+            return None
+        return self.in_effect[0] if self.absorbed is None else self.absorbed
 
     @cached_property
     def varying(self) -> Mask:
         """The numbers that get a slope."""
-        return np.asarray((self.low < self.high) | ((self.fills != 0) & (not self.centred)))
+        varies = (self.low < self.high) | ((self.fills != 0) & (not self.centred))
+        return np.asarray(varies & (self.ridges[: len(self.numbers)] < LEFT_OUT))
+
+    @cached_property
+    def indicators(self) -> Indices:
+        """The coefficients of the indicators that are in use."""
+        places = np.arange(len(self.numbers), self.bias)
+        return places[self.ridges[places] < LEFT_OUT]
+
+    @cached_property
+    def in_bases(self) -> Indices:
+        """The bases' coefficients, less the reference of slopes by level beside a common one."""
+        parts = [np.zeros(0, np.intp)]
+        for basis, block in self.bases():
+            has_reference = not basis.tension and self.varying[basis.numbers].all()
+            parts.append(np.arange(block.start + has_reference, block.stop))
+        return np.concatenate(parts)
 
     @cached_property
     def reported(self) -> Indices:
         """The coefficients that are estimated, in the order in which people read them."""
         parts = [np.arange(self.bias, self.bias + self.intercept), np.flatnonzero(self.varying)]
-        for category in range(len(self.categories)):
+        for category in self.in_effect:
             block = self.block(category)
             parts.append(np.arange(block.start + (category != self.unreferenced), block.stop))
-        return np.concatenate([*parts, np.arange(len(self.numbers), self.bias)])
+        return np.concatenate([*parts, self.indicators, self.in_bases])
 
     @cached_property
     def names(self) -> list[str]:
         names = [term.name for term in self.numbers]
         names += [f"{self.numbers[index].name}:missing" for index in self.incomplete]
         names.append(INTERCEPT)
-        for term, levels in zip(self.categories, self.levels, strict=True):
-            names += [level_name(term.name, level) for level in levels.to_pylist()]
+        for category in range(len(self.categories)):
+            names += self._places_on(Levels(category))
+        for basis in self.shape.bases:
+            names += map(":".join, product(*map(self._places_on, basis.axes)))
         return names
+
+    def _places_on(self, axis: Axis) -> list[str]:
+        name = self._axis_name(axis)
+        if isinstance(axis, Levels):
+            return [level_name(name, level) for level in self.levels[axis.category].to_pylist()]
+        return [f"{name}@{knot!r}" for knot in axis.knots] if isinstance(axis, Curve) else [name]
+
+    def _axis_name(self, axis: Axis) -> str:
+        if isinstance(axis, Levels):
+            return self.categories[axis.category].name
+        name = self.numbers[axis.number].name
+        if isinstance(axis, Line) and (axis.centre, axis.scale) != (0, 1):
+            return f"scaled({name})"
+        return f"spline({name})" if isinstance(axis, Curve) else name
+
+    @cached_property
+    def block_names(self) -> list[str]:
+        bases = (":".join(map(self._axis_name, basis.axes)) for basis in self.shape.bases)
+        return [*(term.name for term in self.categories), *bases]
 
     @cached_property
     def matters(self) -> tuple[Mask, list[bool]]:
         """Which numbers, and which categories, can change a prediction."""
         numbers = self.varying.copy()
-        numbers[self.incomplete] = True
-        return numbers, [len(names) > 1 for names in self.levels]
+        numbers[self.incomplete[self.indicators - len(self.numbers)]] = True
+        used = set(self.in_effect)
+        for basis in self.shape.bases:
+            numbers[basis.numbers] = True
+            used.update(basis.categories)
+        return numbers, [at in used and count > 1 for at, count in enumerate(self.level_counts)]
 
     @cached_property
     def required(self) -> set[str]:
@@ -184,22 +258,44 @@ class Design(Struct, dict=True):
     def _folded(self) -> list[pa.Array]:
         return [spelling.fold(names) for names in self.levels]
 
-    def slots(self, rows: Rows) -> Codes:
-        """For aligned rows, each level's place in `level_table`."""
-        starts = np.array(self.offsets[:-1], np.int32)[:, None] - self.offsets[0]
-        slots = np.ascontiguousarray(rows.codes + starts)
-        if rows.codes.size and rows.codes.min() < 0:
-            category, row = np.nonzero(rows.codes < 0)
-            slots[category, row] = len(self.shares) + category
-        return slots
+    def entries(self, rows: Rows) -> Entries:
+        """Of aligned rows, with each slot as its place in `slot_table`."""
+        bases = self.shape.bases
+        slots, loads = all_entries(
+            bases, rows.columns if bases else (), rows.codes, self.level_counts
+        )
+        return Entries(self._in_table(slots, entry_blocks(bases, len(self.levels))[:, None]), loads)
 
-    def level_table(self, coefficients: Floats) -> Floats:
-        """Every level's effect, then each category's average effect, which unseen levels get."""
+    def places(self, levels: Sequence[pa.Array]) -> Codes:
+        """The place in `slot_table` of each slot of a summary that has these levels."""
+        found = [self.lookup(category, names) for category, names in enumerate(levels)]
+        found += [basis.places(found, self.level_counts) for basis in self.shape.bases]
+        blocks = np.repeat(np.arange(len(found)), list(map(len, found)))
+        return self._in_table(np.concatenate(found), blocks)
+
+    def _in_table(self, slots: Codes, blocks: Any) -> Codes:
+        starts = np.array(self.offsets, np.int32) - self.offsets[0]
+        places = np.ascontiguousarray(slots + starts[blocks])
+        if slots.min(initial=0) < 0:
+            np.copyto(places, starts[-1] + blocks, where=slots < 0, casting="same_kind")
+        return places
+
+    def slot_table(self, coefficients: Floats) -> Floats:
+        """Every block's coefficients, then for each block what an unseen level gets.
+
+        That is the average effect, which a penalty puts at zero.
+        """
         averages = [
-            (self.shares_of(category) @ coefficients[self.block(category)])[None]
-            for category in range(len(self.categories))
+            self.shares_of(at) @ coefficients[self.block(at)] for at in range(len(self.levels))
         ]
-        return np.concatenate([coefficients[self.offsets[0] :], *averages])
+        for basis, block in self.bases():
+            shares = (
+                np.zeros(block.stop - block.start)
+                if basis.tension
+                else self.shares_of(*basis.categories)
+            )
+            averages.append(shares @ coefficients[block])
+        return np.concatenate([coefficients[self.offsets[0] :], *(each[None] for each in averages)])
 
     def matrix(self, rows: Rows, origin: Floats | None = None) -> Floats:
         """The dense columns: filled numbers less `origin`, indicators, and the appended bias."""
@@ -220,10 +316,18 @@ class Design(Struct, dict=True):
         values = rows.numbers @ slopes + coefficients[self.bias]
         if (gappy := np.flatnonzero(np.isnan(values))).size:
             values[gappy] = self.matrix(rows[gappy]) @ coefficients[: self.bias + 1]
-        if self.levels:
-            table = self.level_table(coefficients)
-            for slots in self.slots(rows):
-                values += table.take(slots)
+        if self.size > self.bias + 1:
+            table, plain = self.slot_table(coefficients), len(self.levels)
+            step = _RUN if self.shape.bases else max(len(rows), 1)
+            for start in range(0, len(rows), step):
+                run = values[start : start + step]
+                slots, loads = self.entries(
+                    rows if len(rows) <= step else rows[start : start + step]
+                )
+                for each in slots[:plain]:
+                    run += table.take(each)
+                if len(loads):
+                    run += np.einsum("ij,ij->j", table.take(slots[plain:]), loads)
         return np.asarray(values)
 
 

@@ -32,7 +32,7 @@ class Function(NamedTuple):
 
 
 # From numbers to numbers, and from local times to levels.
-NUMERIC = {"log": Function(np.log, above=0)}
+NUMERIC = {"log": Function(np.log, above=0), "log1p": Function(np.log1p, above=-1)}
 CALENDAR = {
     "month": Function(pc.month),
     "weekday": Function(lambda times: pa.array(_WEEKDAYS).take(pc.day_of_week(times))),
@@ -186,7 +186,6 @@ class Term(Struct, frozen=True, omit_defaults=True):
 
     name: str
     node: Product | Crossing | Within
-    ridge: float = 0.0  # its own penalty, in rows of average weight
 
     @classmethod
     def of_column(cls, name: str) -> "Term":

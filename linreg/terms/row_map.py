@@ -26,10 +26,10 @@ class RowMap(Struct, dict=True):
 
     def dense(self, design: Design, rows: Rows) -> Floats:
         mapped = design.matrix(rows, design.fills) @ self.matrix[: design.bias + 1]
-        if design.levels:
+        if design.size > design.bias + 1:
             if not self._tables:
-                self._tables.append(design.level_table(self.matrix))
-            _add_level_rows(mapped, self._tables[0], design.slots(rows))
+                self._tables.append(design.slot_table(self.matrix))
+            _add_level_rows(mapped, self._tables[0], *design.entries(rows))
         return mapped
 
     def leverage(self, design: Design, rows: Rows, dense: Floats | None = None) -> Floats:
@@ -53,9 +53,11 @@ def blocks(rows: Rows, width: int) -> list[Rows]:
 
 
 @kernel
-def _add_level_rows(mapped: Floats, table: Floats, slots: Codes) -> None:
+def _add_level_rows(mapped: Floats, table: Floats, slots: Codes, loads: Floats) -> None:
+    plain = len(slots) - len(loads)
     for row in range(len(mapped)):
-        for category in range(len(slots)):
-            slot = np.uint64(slots[category, row])
+        for entry in range(len(slots)):
+            slot = np.uint64(slots[entry, row])
+            load = 1.0 if entry < plain else loads[entry - plain, row]
             for column in range(mapped.shape[1]):
-                mapped[row, column] += table[slot, column]
+                mapped[row, column] += load * table[slot, column]

@@ -1,8 +1,7 @@
 """A batch of rows as a model sees them: numbers, and integer codes in place of one-hot columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ class Rows:
     levels: Sequence[pa.Array]  # what each category's codes stand for
     target: Floats
     weights: Floats | None = None
+    _matrix: list[Floats] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
     def of_matrix(cls, numbers: Floats, target: Floats, weights: Floats | None = None) -> "Rows":
@@ -28,15 +28,18 @@ class Rows:
             numbers = numbers.copy()  # the summary's loops step forwards, by whole cells
         return cls(numbers, np.empty((0, len(numbers)), np.int32), (), target, weights)
 
-    @cached_property
+    @property
     def numbers(self) -> Floats:
-        """The values as one matrix."""
+        """The values as one matrix. Python 3.11's `cached_property` would make threads queue."""
         if not isinstance(self.values, list):
             return self.values
+        if self._matrix:
+            return self._matrix[0]
         # The padding keeps columns a power of two apart from evicting each other from the cache.
         matrix = pooled(len(self.values), len(self) + 40)[:, : len(self)]
         for column, values in zip(matrix, self.values, strict=True):
             column[:] = values
+        self._matrix.append(matrix.T)
         return matrix.T
 
     @property

@@ -15,6 +15,7 @@ from linreg.schema.columns import Column, request_for, to_floats, typed_table
 from linreg.schema.hashing import row_hashes
 from linreg.terms.nodes import Term
 from linreg.terms.rows import Rows, build_rows, refuse_huge
+from linreg.terms.shape import Shape
 
 Table = dict[str, pa.Array]
 
@@ -39,6 +40,7 @@ class Schema(Struct, frozen=True):
     # Set when every usable column is a feature: then no file may have a column beyond these.
     only_columns: tuple[str, ...] | None = None
     unusable: tuple[str, ...] = ()  # columns that were to be features, and cannot be
+    shape: Shape = Shape()
     volatile: tuple[str, ...] = ()  # columns that change in rows that are otherwise the same
 
     def column(self, name: str) -> Column:
@@ -92,7 +94,8 @@ class Schema(Struct, frozen=True):
 
     def read_typed(self, table: pa.Table) -> Batch:
         """A batch from rows that were read before, such as a summary's sample."""
-        return self.read(as_chunk(table), self.needed(whole=True))
+        present = set(table.column_names)
+        return self.read(as_chunk(table), [c for c in self.needed(whole=True) if c.name in present])
 
     def _weights(self, table: Table, chunk: Chunk) -> Floats | None:
         if self.weight is None:

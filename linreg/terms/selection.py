@@ -1,9 +1,8 @@
-"""Applies the user's choice of columns to a header, and turns it into terms."""
+"""Applies the user's choice of columns to a header."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-import pyarrow as pa
 from msgspec.structs import replace
 
 from linreg.base import limits
@@ -11,21 +10,16 @@ from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading, Roles
 from linreg.schema.chunk import Header, find_name, no_such_column
 from linreg.schema.columns import Column
+from linreg.terms.building import Builder
 from linreg.terms.nodes import (
-    COVERED,
-    Call,
     Crossing,
     Factor,
     Input,
-    Power,
-    Product,
-    Term,
-    Within,
     is_on_calendar,
-    level_name,
 )
-from linreg.terms.parsing import SYNTAX, parse
+from linreg.terms.parsing import SYNTAX, Part, logged_target, parse
 from linreg.terms.schema import Schema
+from linreg.terms.shape import Shape
 
 
 class Selection:
@@ -35,16 +29,20 @@ class Selection:
         self.roles, self._header, self._origin = roles, Header(header), origin
         # The user's spelling wins, so that results do not change with the case of a header.
         self._spellings: dict[str, str] = {}
-        self.target = self._column(roles.target)
+        logged = None if find_name(roles.target, self._header) else logged_target(roles.target)
+        self.target = self._column(logged[0] if logged else roles.target)
+        self._scale = Shape(log_target=True, log_offset=logged[1]) if logged else Shape()
         self.weight = self._column(roles.weight) if roles.weight else None
         self.time = self._column(roles.time) if roles.time else None
-        self.listed = [self._factors(text) for text in self._split(roles.features)]
+        texts = self._split(roles.features)
+        self.listed = [term for text in texts if text != "." for term in self._terms(text)]
+        self._takes_all = "." in texts or not texts
         self.key = tuple(map(self._column, self._split(roles.key)))
         self.categorical = set(map(self._column, self._split(roles.categorical)))
         self.numeric = set(map(self._column, self._split(roles.numeric)))
         self.excluded = set(map(self._column, self._split(roles.exclude, known_only=True)))
         self.names = [self._spellings.get(name, name) for name in header]
-        factors = [factor for each in self.listed for factor in each]
+        factors = [part.factor for term in self.listed for part in term]
         self.named = _columns_of(factors)
         self._on_calendar = _columns_of(filter(is_on_calendar, factors))
         self._transformed = _columns_of(each for each in factors if not isinstance(each, Input))
@@ -61,7 +59,7 @@ class Selection:
     def by_default(self) -> list[str]:
         """The columns that become features if they prove usable."""
         taken = {self.target, self.weight, self.time, *self.key, *self.excluded}
-        return [] if self.listed else [name for name in self.names if name not in taken]
+        return [name for name in self.names if self._takes_all and name not in taken]
 
     def overrule(self, column: Column) -> Column:
         """The inferred column, with the type that its role calls for."""
@@ -88,34 +86,13 @@ class Selection:
         options: Reading,
         levels_of: Callable[[Crossing], list[str]],
     ) -> Schema:
-        wanted = self.listed or [[Input(name)] for name in self.by_default()]
-        asked = _columns_of(factor for factors in wanted for factor in factors) - self.excluded
+        wanted = [*([Part(Input(name))] for name in self.by_default()), *self.listed]
+        asked = _columns_of(part.factor for term in wanted for part in term) - self.excluded
         unusable = {name for name in asked if columns[name].kind in ("text", "empty", "ignored")}
         left_out = unusable | self.excluded
-        found = {
-            ":".join(factor.name for factor in factors): factors
-            for factors in wanted
-            if left_out.isdisjoint(_columns_of(factors))
-        }
-        present = set(map(frozenset, found.values()))
-        numbers: list[Term] = []
-        categories: list[Term] = []
-        for name, factors in found.items():
-            product, crossing = _by_kind(factors, columns, self.roles.similar_levels)
-            # As in R, a crossed category drops its reference if the term without it is there too.
-            covered = tuple(
-                next(iter(levels_of(Crossing((each,)))), None)
-                if frozenset(factors) - {each} in present
-                else None
-                for each in crossing.factors
-            )
-            crossing = crossing if set(covered) <= {None} else replace(crossing, covered=covered)
-            if not product.factors:
-                categories.append(Term(name, crossing))
-            elif crossing.factors:
-                numbers += _slopes(product, crossing, levels_of(crossing))
-            else:
-                numbers.append(Term(name, product))
+        usable = [t for t in wanted if left_out.isdisjoint(_columns_of(p.factor for p in t))]
+        built = Builder(usable, columns, self.roles.similar_levels, levels_of)
+        numbers = list(built.numbers.values())
         if len(numbers) > limits.DENSE_COEFFICIENTS:
             raise InputError(
                 f"{len(numbers):,} numeric features are past the limit of "
@@ -127,14 +104,15 @@ class Selection:
             tuple(columns.values()),
             self.target,
             tuple(numbers),
-            tuple(categories),
+            tuple(built.categories.values()),
             self.weight,
             self.time,
             self.key,
             self.roles.intercept,
             options,
-            None if self.listed else (*self.names, *self.unknown_exclusions()),
+            (*self.names, *self.unknown_exclusions()) if self._takes_all else None,
             tuple(sorted(unusable)),
+            built.shape(self._scale),
         )
 
     def _knows(self, text: str) -> bool:
@@ -146,14 +124,14 @@ class Selection:
             raise no_such_column(name, self._header, self._origin)
         return self._spellings.setdefault(found, name.strip())
 
-    def _factors(self, text: str) -> list[Factor]:
-        factors = parse(text, lambda name: find_name(name, self._header) and self._column(name))
-        if factors is None:
+    def _terms(self, text: str) -> list[list[Part]]:
+        terms = parse(text, lambda name: find_name(name, self._header) and self._column(name))
+        if terms is None:
             error = no_such_column(text, self._header, self._origin)
-            hint = f". Terms are {SYNTAX}"
+            hint = f" (terms are {SYNTAX}"
             hint += "; write a polynomial as x,x^2,x^3" * text.lower().startswith(("poly(", "i("))
-            raise InputError(f"{error}{hint * bool(set(text) & set('(^*'))}")
-        return factors
+            raise InputError(f"{error}{(hint + ')') * bool(set(text) & set('(^*'))}")
+        return terms
 
     def _split(self, values: Iterable[str], *, known_only: bool = False) -> list[str]:
         """Splits at commas, but not at those inside a column's name."""
@@ -171,37 +149,3 @@ class Selection:
 
 def _columns_of(factors: Iterable[Factor]) -> set[str]:
     return {name for factor in factors for name in factor.columns()}
-
-
-def _by_kind(
-    factors: Sequence[Factor], columns: Mapping[str, Column], similar_levels: str | None
-) -> tuple[Product, Crossing]:
-    numbers: list[Factor] = []
-    categories: list[Factor] = []
-    for factor in factors:
-        kind, calendar = columns[next(factor.columns())].kind, is_on_calendar(factor)
-        has_levels = calendar or kind == "category"
-        if calendar and kind != "date":
-            raise InputError(f"{quoted(factor.name)} needs dates, which its column does not hold")
-        if has_levels and (isinstance(factor, Power) or isinstance(factor, Call) != calendar):
-            raise InputError(f"{quoted(factor.name)} needs numbers, but its column holds levels")
-        (categories if has_levels else numbers).append(factor)
-    return Product(tuple(numbers)), Crossing(tuple(categories), similar_levels=similar_levels)
-
-
-def _slopes(number: Product, category: Crossing, levels: list[str]) -> list[Term]:
-    """One slope for each level. Similar levels share that of the first."""
-    if len(levels) > limits.SLOPE_LEVELS:
-        raise InputError(
-            f"{quoted(f'{number.name}:{category.name}')} would need {len(levels):,} slopes, past "
-            f"the limit of {limits.SLOPE_LEVELS}; cross the number with a coarser category"
-        )
-    alike = category.compared(pa.array(levels, pa.string())).to_pylist()
-    return [
-        Term(
-            f"{number.name}:{level_name(category.name, level)}",
-            Within(number, category, level, (*levels[:at], *levels[at + 1 :])),
-        )
-        for at, level in enumerate(levels)
-        if level != COVERED and alike.index(alike[at]) == at
-    ]

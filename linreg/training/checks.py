@@ -208,7 +208,7 @@ def _champion_error(batch: Batch, champion: Champion, ingested: Ingested) -> Ite
     rows, truth = rows[known], batch.rows[kept[known]]
     if not len(rows):
         return
-    predictions = design.apply(rows, model.estimates)
+    predictions = model.predict_rows(rows)
     rmse = math.sqrt(np.average((predictions - truth.target) ** 2, weights=truth.weight_column()))
     usual = max(champion.usual_rmse, 1e-6 * math.sqrt(ingested.everything.target_variance()))
     if rmse <= usual * _ERROR_RATIO * (1 + 3 / len(rows)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from linreg.base.arrays import Floats
 from linreg.base.errors import as_in_data
-from linreg.fitting import Prepared
+from linreg.features import Prepared
 from linreg.schema import dates
 from linreg.solvers import lasso
 from linreg.solvers.factor import Factor
@@ -57,16 +57,17 @@ def refit(design: Design, moments: Moments, l1: float, l2: float) -> Floats:
     return quadratic.coefficients(point)
 
 
-def diagnose(evaluation: Evaluation, folds: Sequence[Moments]) -> Diagnostics:
+def diagnose(evaluation: Evaluation) -> Diagnostics:
     prepared, test = evaluation.selected.prepared, evaluation.test
     model = evaluation.selected.model
-    residuals = test.residuals(model.estimates)
+    assert prepared.test is not None
+    residuals, folds = test.residuals(evaluation.selected), prepared.train.each_fold()
     fold_rmse = [_rmse_after(prepared, rest, [fold])[0] for rest, fold in cross_validation(folds)]
     learning = []
     for count in range(1, len(folds) + 1):
         seen = Moments.merge(folds[:count])
         learning.append(
-            LearningPoint(seen.rows, *_rmse_after(prepared, seen, [seen, test.moments]))
+            LearningPoint(seen.rows, *_rmse_after(prepared, seen, [seen, prepared.test.moments()]))
         )
     coverage = {}
     if model.uncertainty:

@@ -32,38 +32,46 @@ class Errors:
 class Side:
     """One side of the split: the moments of all its rows, and a sample of them."""
 
-    def __init__(self, piece: Slice, schema: Schema, design: Design) -> None:
+    def __init__(self, piece: Slice, shaped: Slice | None, schema: Schema, design: Design) -> None:
         assert piece.sample is not None
         self.design, self.moments = design, piece.moments()
+        # Moments of a logged target say nothing of errors in its own units.
+        self._shaped = None if design.shape.log_target or not shaped else shaped.moments()
         self.batch: Batch = schema.read_typed(piece.sample.ordered())
         self.rows: Rows = design.align(self.batch.rows)
         self.is_sampled = len(self.rows) < self.moments.rows
 
-    def residuals(self, coefficients: Floats) -> Floats:
-        return self.rows.target - self.design.apply(self.rows, coefficients)
+    def residuals(self, fit: Fit) -> Floats:
+        return self.rows.target - fit.predict(self.rows)
 
-    def errors(self, coefficients: Floats) -> Errors:
-        if np.isnan(coefficients).any():
+    def errors(self, fit: Fit) -> Errors:
+        if fit.status == "diverged":
             return Errors(*[math.nan] * 5)
-        residuals, weights = self.residuals(coefficients), self.rows.weight_column()
+        return self._errors(self.residuals(fit), fit.estimates)
+
+    def errors_of_constant(self, value: float) -> Errors:
+        coefficients = np.zeros(self.design.size)
+        coefficients[self.design.bias] = value
+        return self._errors(self.rows.target - value, coefficients)
+
+    def _errors(self, residuals: Floats, coefficients: Floats) -> Errors:
+        weights, count = self.rows.weight_column(), len(self.design.numbers)
         mse = in_sample = float(np.average(residuals**2, weights=weights))
-        variance, count = self.moments.target_variance(), len(self.design.numbers)
-        if self.is_sampled:
-            overall = squared_error(self.design, coefficients, self.moments)
-            terms = (
-                coefficients[:count] ** 2
-                @ self.moments.gram.diagonal()[:count]
-                / self.moments.weight
-            )
+        variance, rows = self.moments.target_variance(), len(self.rows)
+        if self.is_sampled and (shaped := self._shaped):
+            overall = squared_error(self.design, coefficients, shaped)
+            terms = coefficients[:count] ** 2 @ shaped.gram.diagonal()[:count] / shaped.weight
             # Where the moments cancel to rounding, the sample is the more exact.
-            mse = overall if overall > 1e-11 * (variance + terms) else in_sample
+            mse, rows = overall if overall > 1e-11 * (variance + terms) else in_sample, shaped.rows
+        elif self.is_sampled:
+            variance = float(np.cov(self.rows.target, aweights=weights, bias=True))
         scatter = float(np.std(weights / weights.mean() * (residuals**2 - in_sample))) / (
             in_sample or 1
         )
-        margin = math.exp(min(1.96 * scatter / math.sqrt(self.moments.rows) / 2, 50))
+        margin = math.exp(min(1.96 * scatter / math.sqrt(rows) / 2, 50))
         rmse, mae = math.sqrt(mse), float(np.average(np.abs(residuals), weights=weights))
         if not self.design.intercept:  # uncentred, as for the training rows
-            variance += float(self.moments.means()[-1]) ** 2
+            variance += self.moments.target_mean() ** 2
         return Errors(
             rmse, mae, 1 - mse / variance if variance else math.nan, rmse / margin, rmse * margin
         )
@@ -117,19 +125,14 @@ def _rank(solver: str) -> int:
 def evaluate(fits: Sequence[Fit], ingested: Ingested) -> Evaluation:
     assert ingested.test is not None
     selected, tied, why = select(fits)
-    design = selected.prepared.problem.design
-    train, test = (
-        Side(piece, ingested.schema, design) for piece in (ingested.train, ingested.test)
-    )
-    mean = np.zeros(design.size)
-    mean[design.bias] = train.moments.means()[-1]
+    prepared, schema = selected.prepared, ingested.schema
+    train = Side(ingested.train, prepared.train, schema, prepared.problem.design)
+    test = Side(ingested.test, prepared.test, schema, prepared.problem.design)
+    mean = train.moments.target_mean()
     return Evaluation(
         {fit.solver: fit for fit in fits},
-        {
-            fit.solver: SplitErrors(train.errors(fit.estimates), test.errors(fit.estimates))
-            for fit in fits
-        },
-        SplitErrors(train.errors(mean), test.errors(mean)),
+        {fit.solver: SplitErrors(train.errors(fit), test.errors(fit)) for fit in fits},
+        SplitErrors(train.errors_of_constant(mean), test.errors_of_constant(mean)),
         selected,
         tied,
         why,

@@ -44,9 +44,7 @@ class Comparison(NamedTuple):
 def compare(evaluation: Evaluation, champion: Model) -> Comparison | None:
     test, split = evaluation.test, champion.split
     chunk = test.batch.chunk
-    theirs = test.rows.target - champion.design.apply(
-        champion.design.read(chunk), champion.estimates
-    )
+    theirs = test.rows.target - champion.predict_rows(champion.design.read(chunk))
     names = [column.name for column in split.columns] if split else []
     volatile = evaluation.selected.prepared.schema.volatile
     if split is None or matching(names, volatile) or any(chunk.find(n) is None for n in names):
@@ -59,8 +57,7 @@ def compare(evaluation: Evaluation, champion: Model) -> Comparison | None:
     weights = test.rows.weight_column()[unseen]
     weights = weights / weights.sum()
     old, new = (
-        np.abs(each[unseen]) ** power
-        for each in (theirs, test.residuals(evaluation.selected.estimates))
+        np.abs(each[unseen]) ** power for each in (theirs, test.residuals(evaluation.selected))
     )
     # Errors at the level of rounding are equal.
     floor = (1e-7 * math.sqrt(test.moments.target_variance())) ** power + 1e-300

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from linreg.base.settings import Tuning
-from linreg.fitting import Fit, Prepared, run_solver
+from linreg.features import Prepared
+from linreg.fitting import Fit, run_solver
 from linreg.solvers.problem import UnsupportedError
 from linreg.summaries.ingest import Ingested
 from linreg.training.gate import Decision

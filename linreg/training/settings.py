@@ -69,6 +69,10 @@ class Training(Struct, frozen=True):
         if self.objective.l1 and not {"analytic", "gd"} & set(self.running.chosen()):
             raise InputError("`l1` needs the analytic or the gd solver")
 
+    @property
+    def searches_shape(self) -> bool:
+        return self.roles.searches_shape(self.objective, by_default=True)
+
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> "Training":
         refuse_unknown(options, TRAINING)

@@ -10,11 +10,11 @@ from typing import Any
 
 from prefect import get_run_logger
 
-from linreg import fitting
 from linreg.base.errors import ServiceError
 from linreg.base.parallel import checkpoint
 from linreg.base.storage import writing
-from linreg.fitting import Fit, Prepared
+from linreg.features import Prepared, prepare
+from linreg.fitting import Fit
 from linreg.report import formatting, pages, story
 from linreg.summaries import ingest as ingestion
 from linreg.summaries.dataset import Dataset
@@ -58,7 +58,9 @@ def check(ingested: Ingested, registry: Registry, settings: Training) -> Review:
 @step("features", "build features", reads=True)
 def features(ingested: Ingested, checked: Review, settings: Training) -> Prepared:
     checkpoint("Building features")
-    prepared = fitting.prepare(ingested, settings.objective, checked.similar_levels)
+    prepared = prepare(
+        ingested, settings.objective, checked.similar_levels, settings.searches_shape
+    )
     fates = story.column_fates(ingested.schema, prepared.problem.design)
     _say("\n".join([*(f"{name}: {fate}" for name, fate in fates[:200]), *prepared.notices]))
     return prepared

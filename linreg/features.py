@@ -1,0 +1,154 @@
+"""The feature step: from summarised rows to a problem. It sees training rows only."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from linreg.base.errors import InputError
+from linreg.base.parallel import checkpoint
+from linreg.base.settings import Objective
+from linreg.shaping import find_shape
+from linreg.solvers import degeneracy
+from linreg.solvers.penalties import PenaltyPath, choose_penalties
+from linreg.solvers.problem import Problem
+from linreg.summaries import sampling
+from linreg.summaries.ingest import Ingested
+from linreg.summaries.layout import TARGET
+from linreg.summaries.learning import learn_design
+from linreg.summaries.matrices import summarise_matrix
+from linreg.summaries.moments import Moments
+from linreg.summaries.notices import similar_levels
+from linreg.summaries.scan import Plan, scan
+from linreg.summaries.split import Split
+from linreg.summaries.stream import HeldRows, RowStream, SourceRows
+from linreg.summaries.summary import Sample, Slice
+from linreg.terms.design import Design
+from linreg.terms.nodes import Call, Input, Product, Term
+from linreg.terms.rows import Rows
+from linreg.terms.schema import Schema
+from linreg.terms.shape import Shape
+
+TrainingRows = tuple[RowStream, Callable[[], Rows]]  # all of them, and some that come cheaply
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    schema: Schema  # with the shape in use
+    problem: Problem
+    objective: Objective
+    learn: Callable[[Moments], Design]  # the same design rules, for other rows
+    train: Slice  # like `test`, with the shape's bases and on its scale
+    path: PenaltyPath | None = None
+    test: Slice | None = None
+    split: Split | None = None
+    remarks: Sequence[str] = ()
+
+    @cached_property
+    def notices(self) -> list[str]:
+        return [*self.remarks, *degeneracy.notices(self.problem)]
+
+
+def prepare(
+    ingested: Ingested, objective: Objective, similar: str | None, shape: Shape | bool = False
+) -> Prepared:
+    """`shape` is one that was found before, or says whether to search for one."""
+    schema, split = ingested.schema, ingested.split
+    remarks = [*ingested.notices, *similar_levels(schema, ingested.everything, similar)]
+    if not schema.terms:
+        raise InputError(" ".join(["no column can serve as a feature.", *ingested.notices]))
+    if not isinstance(shape, Shape):
+        shape = shape_of(ingested, similar, auto=shape)
+    _refuse_unloggable(ingested, shape)
+    train, test = ingested.summarised(shape, folds=objective.is_searched)
+    schema, sample = replace(schema, shape=shape), ingested.train.sample
+
+    def rows_for(design: Design) -> TrainingRows:
+        stream = SourceRows(ingested.sources, schema, design, split)
+        if sample is None:
+            return stream, partial(_first_batch, stream)
+        probe = partial(_scaled_rows, schema, design, sample)
+        return HeldRows(probe()) if len(sample.hashes) == train.rows else stream, probe
+
+    prepared = prepare_summary(schema, train, objective, rows_for, similar)
+    return dataclasses.replace(prepared, test=test, split=split, remarks=remarks)
+
+
+def shape_of(ingested: Ingested, similar: str | None, *, auto: bool) -> Shape:
+    schema, sample = ingested.schema, ingested.train.sample
+    if not (auto or schema.shape.bases):
+        return schema.shape
+    checkpoint("Searching for the shape")
+    _refuse_unloggable(ingested, schema.shape)
+    moments = ingested.train.moments()
+    design = learn_design(replace(schema, shape=Shape()), moments, similar)
+
+    def draw(count: int) -> Rows:
+        drawn = sample
+        if drawn is None or len(drawn.hashes) < min(moments.rows, 0.7 * count):
+            drawn = sampling.draw(ingested.dataset, schema, ingested.split, count / moments.rows)
+        return design.align(schema.read_typed(drawn.ordered()[:count]).rows)
+
+    return find_shape(schema.shape, design, moments, draw, auto=auto)
+
+
+def prepare_matrix(schema: Schema, rows: Rows, objective: Objective, *, auto: bool) -> Prepared:
+    """For numbers in memory, which need no reading."""
+    train, shape = summarise_matrix(rows, Shape(), folds=objective.is_searched), Shape()
+    if auto:
+
+        def draw(count: int) -> Rows:
+            return rows[np.random.default_rng(0).choice(len(rows), min(count, len(rows)), False)]
+
+        shape = find_shape(
+            shape, learn_design(schema, train.moments()), train.moments(), draw, auto=True
+        )
+        schema = replace(schema, shape=shape)
+    if shape.needs_own_summary:
+        train = summarise_matrix(rows, shape, folds=objective.is_searched)
+
+    def rows_for(design: Design) -> TrainingRows:
+        scaled = shape.on_its_scale(dataclasses.replace(rows, levels=design.levels))
+        return HeldRows(scaled), lambda: scaled[:: len(rows) // 10_000 + 1]
+
+    return prepare_summary(schema, train, objective, rows_for)
+
+
+def prepare_summary(
+    schema: Schema,
+    train: Slice,
+    objective: Objective,
+    rows_for: Callable[[Design], TrainingRows] | None,
+    similar: str | None = None,
+) -> Prepared:
+    if objective.noise == "student-t" and (
+        objective.l1 or objective.l2 or schema.shape.is_penalised
+    ):
+        raise InputError("`noise=student-t` cannot be combined with `l1`, `l2` or a spline")
+    learn, moments = partial(learn_design, schema, similar_levels=similar), train.moments()
+    design = learn(moments)
+    l1, l2, path = choose_penalties(objective, train.each_fold(), learn)
+    rows, probe = rows_for(design) if rows_for else (None, None)
+    problem = Problem(design, moments, rows, probe, l1=l1, l2=l2, noise=objective.noise)
+    return Prepared(schema, problem, objective, learn, train, path)
+
+
+def _refuse_unloggable(ingested: Ingested, shape: Shape) -> None:
+    if not shape.log_target or ingested.train.moments().low[TARGET] + shape.log_offset > 0:
+        return
+    schema = ingested.schema
+    logged = Call("log1p" if shape.log_offset else "log", Input(schema.target))
+    locating = replace(schema, numbers=(Term(logged.name, Product((logged,))),), categories=())
+    for source in ingested.sources:  # as a feature, the logarithm names the line
+        scan(source, Plan(replace(locating, shape=Shape())))
+
+
+def _scaled_rows(schema: Schema, design: Design, sample: Sample) -> Rows:
+    return schema.shape.on_its_scale(design.align(schema.read_typed(sample.ordered()).rows))
+
+
+def _first_batch(stream: RowStream) -> Rows:
+    return next(stream.map(lambda rows: rows))[:10_000]

@@ -1,0 +1,17 @@
+"""The way back from a logged target to its own units."""
+
+import numpy as np
+from msgspec import Struct
+
+from linreg.base.arrays import Floats
+
+
+class Response(Struct, frozen=True):
+    """A prediction is factor · exp(the linear one, up to `ceiling`) − offset."""
+
+    factor: float  # makes the mean right, which a bare exponential would miss
+    ceiling: float
+    offset: float = 0.0
+
+    def __call__(self, linear: Floats) -> Floats:
+        return np.asarray(self.factor * np.exp(np.minimum(linear, self.ceiling)) - self.offset)

@@ -1,0 +1,1 @@
+"""The search for a model's shape: its curves, interactions, shrinkage and target scale."""

@@ -1,0 +1,178 @@
+"""A penalised fit whose strengths maximise the marginal likelihood, or evidence."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from itertools import accumulate, pairwise
+
+import numpy as np
+from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
+
+from linreg.base.arrays import Codes, Floats
+from linreg.search.kernels import combine, cross_products, project, quadratic_forms
+from linreg.search.terms import Term
+
+# Bounds on a strength for each row: the lower keeps the equations solvable.
+WEAKEST, STRONGEST = 1e-10, 1e4
+# Degrees of freedom with which a strength is drawn to that of the terms of its kind.
+POOLING = 3.0
+# The same for a stiffness, which is drawn to this multiple of its term's tension.
+BEND_POOLING, USUAL_STIFFNESS = 0.3, 0.03
+# Terms are chosen for fitting these very rows, so strengths are tuned as if the noise were larger.
+CAUTION = 1.25
+# With this many rows for each coefficient, the mean leverage can stand in for each row's own.
+ROWS_FOR_MEAN_LEVERAGE = 20
+
+
+class Fit:
+    """Terms with their cross-products and strengths. `tune` fills in the solution."""
+
+    index: Codes
+    value: Floats
+    coefficients: Floats
+    freedom: Floats
+    noise: float
+    _penalty: Floats
+    _root: Floats
+
+    def __init__(self, weights: Floats, unpenalised: frozenset[str]) -> None:
+        self.weights, self.unpenalised = weights, unpenalised
+        self.terms: list[Term] = []
+        self.spans: dict[Term, slice] = {}
+        self.strengths = np.zeros((0, 2))
+        self.gram = np.zeros((0, 0))
+
+    def changed(self, drop: Sequence[Term], add: Mapping[Term, tuple[float, float]]) -> "Fit":
+        """A fit without some terms and with others, which start from the given strengths."""
+        stays = np.array([term not in drop for term in self.terms], bool)
+        kept = np.flatnonzero(np.repeat(stays, [term.size for term in self.terms] or 0))
+        fit = copy(self)
+        fit.terms = [term for term in self.terms if term not in drop] + list(add)
+        edges = pairwise(accumulate((term.size for term in fit.terms), initial=0))
+        fit.spans = {term: slice(*edge) for term, edge in zip(fit.terms, edges, strict=True)}
+        fit.strengths = np.vstack([self.strengths[stays], *add.values()])
+        fit.index = np.empty(
+            (sum(len(term.index) for term in fit.terms), len(fit.weights)), np.int32
+        )
+        np.concatenate([term.index for term in fit.terms], out=fit.index)
+        starts = [span.start for term, span in fit.spans.items() for _ in term.index]
+        fit.index += np.array(starts, np.int32)[:, None]
+        fit.value = np.concatenate([term.value for term in fit.terms])
+        size = fit.spans[fit.terms[-1]].stop
+        fit.gram = np.zeros((size, size))
+        if add:
+            first = len(fit.index) - sum(len(term.index) for term in add)
+            cross_products(fit.index, fit.value, fit.weights, first, fit.gram)
+            fit.gram = fit._rotate(fit._rotate(fit.gram + fit.gram.T).T)
+        fit.gram[: len(kept), : len(kept)] = self.gram[np.ix_(kept, kept)]
+        return fit
+
+    def _rotate(self, array: Floats, back: bool = False) -> Floats:
+        out = array.copy()
+        for term, span in self.spans.items():
+            if term.rotation is not None:
+                out[span] = (term.rotation if back else term.rotation.T) @ out[span]
+        return out
+
+    def tune(self, target: Floats, steps: int) -> None:
+        """Solve, taking Fellner-Schall steps on the strengths."""
+        rows, starts = len(target), [span.start for span in self.spans.values()]
+        sizes = [term.size for term in self.terms]
+        bends = np.concatenate([term.bends for term in self.terms])
+        kinds = np.array([term.kind for term in self.terms])
+        fixed = np.isin(kinds, list(self.unpenalised))
+        pools = [kinds == kind for kind in ("slope", "missing", "category") if kind in kinds]
+        moments = self._rotate(project(self.index, self.value, self.weights * target, len(bends)))
+        total = float(self.weights @ target**2)
+        self.strengths[fixed] = WEAKEST * rows
+        for step in range(steps + 1):
+            tension, stiffness = np.repeat(self.strengths, sizes, axis=0).T
+            self._penalty = tension + stiffness * bends
+            system = self.gram.copy().T
+            system[np.diag_indices(len(bends))] += self._penalty
+            factor = cholesky(system, lower=True, overwrite_a=True, check_finite=False)
+            self.coefficients = cho_solve((factor, True), moments, check_finite=False)
+            self._root = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+            variances = np.einsum("ij,ij->j", self._root, self._root)
+            self.freedom = np.maximum(1 - self._penalty * variances, 1e-12)
+            self.noise = max(total - float(self.coefficients @ moments), 1e-12 * total) / (rows - 1)
+            if step == steps:
+                return
+            share, squares = (
+                tension / self._penalty,
+                self.coefficients**2 / (CAUTION * self.noise) + 1e-30,
+            )
+            used = np.add.reduceat(self.freedom * share, starts)
+            spent = np.add.reduceat(squares, starts)
+            for pool in pools:
+                spent[pool] += POOLING * spent[pool].sum() / used[pool].sum()
+                used[pool] += POOLING
+            tension = np.clip(used / spent, WEAKEST * rows, STRONGEST * rows)
+            used = np.add.reduceat(self.freedom * (1 - share), starts) + BEND_POOLING
+            spent = np.add.reduceat(squares * bends, starts)
+            stiffness = used / (spent + BEND_POOLING / (USUAL_STIFFNESS * tension))
+            self.strengths[~fixed] = np.column_stack([tension, stiffness])[~fixed]
+
+    def weak_terms(
+        self, costs: Mapping[Term, float], errors: Floats | None = None
+    ) -> tuple[list[Term], dict[Term, float]]:
+        """Remove, weakest first, each term whose log evidence given the rest is below its cost.
+
+        Returns those terms, and the evidence for the others. With `errors`, evidence counts for
+        less where a term acts on the noisier rows.
+        """
+        if not costs:
+            return [], {}
+        tempers = {
+            term: 1.0 if errors is None else self._dispersion(term, errors) for term in costs
+        }
+        chosen = np.r_[tuple(self.spans[term] for term in costs)]
+        edges = pairwise(accumulate((term.size for term in costs), initial=0))
+        spans = {term: slice(*edge) for term, edge in zip(costs, edges, strict=True)}
+        # In units of the prior's deviation, the evidence is a ratio of two densities at zero.
+        scale = np.sqrt(self._penalty[chosen])
+        root = self._root[:, chosen] * scale
+        covariance = root.T @ root + 1e-13 * np.eye(len(chosen))
+        mean = self.coefficients[chosen] * scale / np.sqrt(self.noise)
+
+        def weigh(term: Term) -> tuple[float, Floats, Floats]:
+            factor, failed = lapack.dpotrf(covariance[spans[term], spans[term]], lower=True)
+            if failed:  # The rows fix the term more exactly than rounding can show.
+                return np.inf, factor, mean
+            scores = lapack.dtrtrs(factor, mean[spans[term]], lower=True)[0]
+            evidence = scores @ scores / 2 + np.log(factor.diagonal()).sum()
+            return evidence / tempers[term], factor, scores
+
+        weak, strong = [], {}
+        for term in sorted(costs, key=lambda term: weigh(term)[0] - costs[term]):
+            evidence, factor, scores = weigh(term)
+            if evidence >= costs[term]:
+                strong[term] = evidence
+                continue
+            weak.append(term)
+            link = solve_triangular(factor, covariance[spans[term]], lower=True, check_finite=False)
+            mean -= scores @ link
+            covariance -= link.T @ link
+        return weak, strong
+
+    def _dispersion(self, term: Term, errors: Floats) -> float:
+        effect, noise = self.effect(term), self.weights * errors**2 + 1e-100
+        reach = self.weights * (effect - effect @ self.weights / len(effect)) ** 2 + 1e-100
+        return max(1.0, float(reach @ noise / (reach.sum() * noise.mean())))
+
+    def strengths_by_term(self) -> dict[Term, tuple[float, float]]:
+        return dict(zip(self.terms, map(tuple, self.strengths.tolist()), strict=True))
+
+    def effect(self, term: Term) -> Floats:
+        own = self.coefficients[self.spans[term]]
+        own = own if term.rotation is None else term.rotation @ own
+        effect: Floats = combine(term.index, term.value, own)
+        return effect
+
+    def residuals(self, target: Floats) -> tuple[Floats, Floats]:
+        """Each row's error, and its error had it been left out of the fit."""
+        errors = target - combine(self.index, self.value, self._rotate(self.coefficients, True))
+        if len(target) > ROWS_FOR_MEAN_LEVERAGE * len(self.gram):
+            return errors, errors / (1 - self.freedom.sum() / len(target))
+        root = self._rotate(self._root.T, back=True)
+        leverage = self.weights * quadratic_forms(self.index, self.value, root @ root.T)
+        return errors, errors / np.maximum(1 - leverage, 1e-9)

@@ -1,0 +1,213 @@
+"""Choose a model's shape from a sample of its training rows."""
+
+from collections.abc import Mapping, Sequence
+from math import inf, log
+
+import numpy as np
+
+from linreg.base.arrays import Codes, Floats
+from linreg.search.background import Background, ManyLevels, ManySlopes
+from linreg.search.evidence import Fit
+from linreg.search.growth import Columns, Growth
+from linreg.search.screen import column_modes
+from linreg.search.terms import Sample, single
+from linreg.terms.bases import Basis
+from linreg.terms.shape import Shape
+
+FEWEST_ROWS = 3
+# Larger blocks than these are backgrounds.
+JOINT_SLOPES, JOINT_LEVELS = 150, 500
+SCREENED_SLOPES = 40
+# With this many rows for each coefficient, shrinkage could gain no more than 0.5% of the error.
+PLENTIFUL = 100
+# Interactions come in rounds, while a round takes this share off the squared error.
+ROUNDS, ROUND_GAIN = 4, 0.015
+PAIRED_LEVELS = 130
+# The share of the target's variance that is only rounding.
+EXACT = 1e-12
+# A prediction of the log target may pass the training range by this much.
+LOG_MARGIN = 0.1
+# The log must bring the error down to this share.
+LOG_EDGE = 0.99
+# On a small table, both scales get their interactions if their errors are within this ratio.
+CHEAP_CELLS, CLOSE_SCALES = 100_000, 1.1
+_ALL_SLOPES = -1
+
+
+def sample_rows(columns: int) -> int:
+    """How many training rows the search wants for this many numbers and categories."""
+    if columns > 1000:
+        return 1000
+    return min(40_000, max(3000, 600_000 // max(columns, 1)))
+
+
+def search_shape(
+    numbers: Floats,
+    codes: Codes,
+    level_counts: Sequence[int],
+    target: Floats,
+    weights: Floats | None = None,
+    total_rows: int | None = None,
+    log_target: bool | None = None,
+    splines: Sequence[int] | None = None,
+) -> Shape:
+    """Find the shape for rows that are a sample of `total_rows` training rows.
+
+    `log_target` fixes the target's scale. With `splines`, exactly those numbers are curved, as far
+    as they have three values, and no other term is penalised or left out.
+    """
+    if weights is None:
+        weights = np.ones(len(target))
+    elif not weights.all():
+        used = weights > 0
+        numbers, codes, target, weights = numbers[used], codes[:, used], target[used], weights[used]
+    if log_target and (target <= 0).any():
+        raise ValueError("The target must be positive to be fitted as a logarithm.")
+    by_hand = splines is not None
+    if len(target) < FEWEST_ROWS or np.ptp(target) == 0:
+        return _unpenalised(numbers.shape[1], len(codes), (), bool(log_target))
+    sample = Sample(numbers, codes, level_counts, weights)
+    total_rows = max(total_rows or 0, sample.rows)
+    linear, backgrounds = _linear_terms(sample, _standardise(target, sample)[0], splines)
+    sloped = [term.columns[0] for term in linear.terms if term.kind == "slope"]
+    curvable = [number for number in sloped if len(sample.ladder(number)[0]) > 2]
+
+    growths = {}
+    for logged in _scales(target, sample, bool(log_target) if by_hand else log_target):
+        scaled, _ = _standardise(np.log(target) if logged else target, sample)
+        growth = growths[logged] = Growth(sample, scaled, linear, backgrounds, total_rows)
+        if splines is not None:
+            growth.force_curves([number for number in curvable if number in splines])
+            while growth.refine():
+                pass
+        elif growth.loss > EXACT:
+            growth.add_curves(curvable)
+            growth.refine()
+        growth.coarsen()
+
+    def error(logged: bool) -> float:
+        return _error_in_units(growths[logged], target, logged) / (LOG_EDGE if logged else 1)
+
+    if not by_hand:
+        cheap = sample.rows * len(linear.gram) < CHEAP_CELLS
+        bound = min(map(error, growths)) * (CLOSE_SCALES if cheap else 1)
+        growths = {key: growths[key] for key in growths if error(key) <= bound}
+        # Where rows are few, the next ones often lie far outside their range.
+        limited = curvable if total_rows < PLENTIFUL * len(linear.gram) else []
+        modes = _pairable_modes(sample, linear)
+        for growth in growths.values():
+            _add_interactions(growth, modes)
+            if growth.bases:
+                growth.add_curves(curvable)
+                growth.limit_slopes(limited)
+    logged = min(growths, key=error)
+    return _freeze(growths[logged], logged, by_hand)
+
+
+def _pairable_modes(sample: Sample, linear: Fit) -> dict[Columns, Floats]:
+    counts = [0] * sample.number_count + list(sample.level_counts)
+    return {
+        term.columns: column_modes(sample, term.columns[0])
+        for term in linear.terms
+        if term.kind in ("slope", "category") and counts[term.columns[0]] <= PAIRED_LEVELS
+    }
+
+
+def _add_interactions(growth: Growth, modes: Mapping[Columns, Floats]) -> None:
+    for _ in range(ROUNDS):
+        before = growth.loss
+        if before <= EXACT:
+            return
+        growth.add_products(modes)
+        growth.refine()
+        if growth.loss > (1 - ROUND_GAIN) * before:
+            return
+
+
+def _standardise(values: Floats, sample: Sample) -> tuple[Floats, float]:
+    centred = values - np.average(values, weights=sample.weights)
+    scale = float(np.sqrt(np.average(centred**2, weights=sample.weights))) or 1.0
+    return centred / scale, scale
+
+
+def _scales(target: Floats, sample: Sample, log_target: bool | None) -> list[bool]:
+    """Whether to log the target: worth trying if it is positive and leans to the right."""
+    if log_target is not None:
+        return [log_target]
+    skew = np.average(_standardise(target, sample)[0] ** 3, weights=sample.weights)
+    return [False, True] if target.min() > 0 and skew > 0.2 else [False]
+
+
+def _error_in_units(growth: Growth, target: Floats, logged: bool) -> float:
+    """The leave-one-out root mean squared error in the target's own units."""
+    values, weights = np.log(target) if logged else target, growth.sample.weights
+    errors = growth.left_out * _standardise(values, growth.sample)[1]
+    if logged:
+        predicted = np.exp(np.minimum(values - errors, values.max() + LOG_MARGIN))
+        errors = target - predicted * (weights @ target) / (weights @ predicted)
+    return float(np.sqrt(np.average(errors**2, weights=weights)))
+
+
+def _linear_terms(
+    sample: Sample, target: Floats, splines: Sequence[int] | None
+) -> tuple[Fit, dict[int, Background]]:
+    """The slopes, indicators and categories that are fitted jointly, and the backgrounds."""
+    backgrounds: dict[int, Background] = {}
+    numbers = np.flatnonzero(sample.scales > 0).tolist()
+    gappy = np.flatnonzero(sample.missing.any(axis=1) & ~sample.missing.all(axis=1)).tolist()
+    if len(numbers) > JOINT_SLOPES:
+        backgrounds[_ALL_SLOPES] = ManySlopes(sample.standard, sample.weights)
+        scores = (sample.standard @ (sample.weights * target)) ** 2 / sample.rows
+        best = np.argsort(-scores, kind="stable")[:SCREENED_SLOPES]
+        clear = best[scores[best] > 2 * log(len(numbers))].tolist()
+        numbers = sorted({*clear, *(splines or ())} & set(numbers))
+    if len(gappy) > JOINT_SLOPES:
+        gappy = sorted(set(gappy) & set(numbers))
+    terms = [single("intercept", (), np.ones(sample.rows))]
+    terms += [single("slope", (number,), sample.standard[number]) for number in numbers]
+    terms += [single("missing", (number,), sample.missing[number] * 1.0) for number in gappy]
+    room = JOINT_LEVELS
+    columns = range(sample.number_count, sample.number_count + len(sample.codes))
+    for term in sorted(map(sample.category, columns), key=lambda term: term.size):
+        room -= term.size
+        if room < 0:
+            backgrounds[term.columns[0]] = ManyLevels(term.index[0], sample.weights)
+        elif term.size > 1:
+            terms.append(term)
+    free = ["intercept"] if splines is None else ["intercept", "slope", "missing", "category"]
+    fit = Fit(sample.weights, frozenset(free))
+    return fit.changed([], dict.fromkeys(terms, (10.0, 0.0))), backgrounds
+
+
+def _unpenalised(numbers: int, categories: int, bases: tuple[Basis, ...], logged: bool) -> Shape:
+    return Shape(bases, (0.0,) * numbers, (0.0,) * numbers, (0.0,) * categories, logged)
+
+
+def _freeze(growth: Growth, logged: bool, by_hand: bool) -> Shape:
+    sample, count = growth.sample, growth.sample.number_count
+    strengths = growth.fit.strengths_by_term()
+    ordered = sorted(
+        (t for t in strengths if t.axes), key=lambda term: (len(term.columns), term.columns)
+    )
+    bases = tuple(Basis(term.axes, *strengths[term]) for term in ordered)
+    plentiful = growth.total_rows >= PLENTIFUL * (count + sum(sample.level_counts))
+    if by_hand or (not bases and (plentiful or growth.loss <= EXACT)):
+        return _unpenalised(count, len(sample.codes), bases, logged)
+
+    # A term that the sample cannot judge, such as a constant column, gets a mild ridge.
+    ridges, missing = np.ones(count + len(sample.codes)), np.ones(count)
+    shared = growth.background_ridges.get(_ALL_SLOPES, inf)
+    ridges[:count][sample.scales > 0] = shared
+    for column, ridge in growth.background_ridges.items():
+        if column != _ALL_SLOPES:
+            ridges[column] = ridge
+    for term, (ridge, _) in strengths.items():
+        if term.kind == "slope" and not term.axes:
+            ridges[term.columns] = 1 / (1 / ridge + 1 / shared)
+        elif term.kind == "category":
+            ridges[term.columns] = ridge
+        elif term.kind == "missing":
+            missing[term.columns] = ridge
+    ridges[:count] *= np.where(sample.scales > 0, sample.scales, 1.0) ** 2
+    slopes, categories = ridges[:count].tolist(), ridges[count:].tolist()
+    return Shape(bases, tuple(slopes), tuple(missing.tolist()), tuple(categories), logged)
