@@ -11,9 +11,10 @@ import pyarrow as pa
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from linreg.base.arrays import Floats, Mask
+from linreg.base.arrays import Floats
 from linreg.base.errors import InputError
 from linreg.base.storage import damage, from_json, to_json, write_atomically
+from linreg.model.flags import row_flags
 from linreg.model.migrations import FORMAT, MIGRATIONS, Json
 from linreg.model.response import Response
 from linreg.model.stored import (
@@ -80,7 +81,7 @@ class Model(Struct):
 
     def score_rows(self, rows: Rows, interval: float | None) -> pa.Table:
         predictions = self.predict_rows(rows)
-        columns = {"prediction": predictions, "flags": _flags(self.design, rows)}
+        columns = {"prediction": predictions, "flags": row_flags(self.design, rows)}
         if interval is not None:
             margins = self.quantile(interval) * self.spread(rows)
             columns |= {"lower": predictions - margins, "upper": predictions + margins}
@@ -171,32 +172,3 @@ class Model(Struct):
             columns = tuple(column.restored() for column in split.columns)
             model.split = Split(columns, split.by_time, split.cutoff, split.start)
         return model
-
-
-def _flags(design: Design, rows: Rows) -> pa.Array:
-    """What is doubtful about each row.
-
-    Every flag starts with a word, so none reads as a formula.
-    """
-    numbers_matter, categories_matter = design.matters
-    span = design.high - design.low
-    low, high = design.low - span / 2, design.high + span / 2
-    doubts: dict[str, Mask] = {}
-    least, most = (
-        rows.numbers.min(axis=0, initial=np.inf),
-        rows.numbers.max(axis=0, initial=-np.inf),
-    )
-    for index in np.flatnonzero(numbers_matter & ~((least >= low) & (most <= high))):
-        values, name = rows.numbers[:, index], design.numbers[index].name
-        doubts[f"filled {name}"] = np.isnan(values)
-        doubts[f"outside range {name}"] = (values < low[index]) | (values > high[index])
-    for term, codes, matters in zip(design.categories, rows.codes, categories_matter, strict=True):
-        if matters:
-            doubts[f"unseen level {term.name}"] = codes < 0
-    kinds, texts = np.zeros(len(rows), np.intp), [""]
-    for flag, where in doubts.items():
-        if where.any():
-            before, kind = np.unique(kinds[where], return_inverse=True)
-            kinds[where] = len(texts) + kind
-            texts += [f"{texts[each]}; {flag}" if each else flag for each in before]
-    return pa.array(texts).take(kinds)
