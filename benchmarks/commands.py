@@ -32,7 +32,7 @@ def beside_the_script(work, goal, data, target, features=None, rounds=3):
         json.loads(ours.output)["solvers"]["analytic"]["test_rmse"],
         json.loads(theirs.output.splitlines()[-1])["analytic"]["rmse"],
     )
-    assert abs(errors[0] / errors[1] - 1) < 0.05, errors  # they hold out different rows
+    assert errors[0] / errors[1] < 1.05, errors  # they hold out different rows
     show(work, ours.seconds, "hand-written script", theirs.seconds, goal)
     note(
         f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB; "
@@ -53,6 +53,11 @@ def train_small():
 def train_large():
     data = write_parquet("large.parquet", about(2_000_000))
     beside_the_script("`linreg train`, 2M × 23 Parquet", "5×, half the memory", data, "y", rounds=1)
+
+
+def train_curved():
+    data = write_parquet("large.parquet", about(2_000_000), bent=5)
+    beside_the_script("`linreg train`, 2M × 23 Parquet with curves", "3×", data, "y", rounds=1)
 
 
 def predict():
@@ -90,12 +95,12 @@ def scale():
     train_cold(FLIGHTS, "arr_delay")
     runs = {}
     for rows in (5_000_000, 50_000_000):
-        runs[rows] = train_cold(write_parquet("rows.parquet", about(rows), levels=()), "y")
+        runs[rows] = train_cold(write_parquet("rows.parquet", about(rows), levels=(), bent=5), "y")
         assert {each["status"] for each in json.loads(runs[rows].output)["solvers"].values()} == {
             "converged"
         }
         note(
-            f"{rows:,} × 20, all solvers: {span(runs[rows].seconds)}, {runs[rows].gigabytes:.2f} GB"
+            f"{rows:,} × 20 with curves, all solvers: {span(runs[rows].seconds)}, {runs[rows].gigabytes:.2f} GB"
         )
     note(
         "ten times the rows take "

@@ -102,12 +102,22 @@ def numbers(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
     return X, 3 + X @ RANDOM.standard_normal(columns) + RANDOM.standard_normal(rows)
 
 
-def frame(rows: int, columns: int = 20, levels: tuple[int, ...] = LEVELS) -> pd.DataFrame:
+def curved(X: np.ndarray, bent: int) -> np.ndarray:
+    """A fixed sum of slopes, with curves in the first `bent` columns and then one product."""
+    slopes = np.random.default_rng(SEED).standard_normal(X.shape[1])
+    bends = (np.sin, np.square, np.abs, np.tanh, lambda x: np.maximum(x - 1, 0))
+    curves = sum(bends[at % len(bends)](1.5 * X[:, at]) for at in range(bent))
+    return X @ slopes + (curves + X[:, 0] * X[:, -1] if bent else 0)
+
+
+def frame(
+    rows: int, columns: int = 20, levels: tuple[int, ...] = LEVELS, bent: int = 0
+) -> pd.DataFrame:
     """Rows of one fixed model, so that several tables can be joined."""
-    model = np.random.default_rng(SEED)
+    model = np.random.default_rng(SEED + 1)
     X = RANDOM.standard_normal((columns, rows)).T.round(4)
     table = pd.DataFrame(X, columns=[f"x{at}" for at in range(columns)])
-    y = X @ model.standard_normal(columns) + RANDOM.standard_normal(rows)
+    y = curved(X, bent) + RANDOM.standard_normal(rows)
     for at, count in enumerate(levels):
         codes = RANDOM.integers(0, count, rows)
         table[f"c{at}"] = pd.Categorical.from_codes(codes, [f"L{code}" for code in range(count)])
@@ -115,11 +125,13 @@ def frame(rows: int, columns: int = 20, levels: tuple[int, ...] = LEVELS) -> pd.
     return table.assign(y=y.round(4))
 
 
-def write_parquet(path: str, rows: int, columns: int = 20, levels: tuple[int, ...] = LEVELS) -> str:
+def write_parquet(
+    path: str, rows: int, columns: int = 20, levels: tuple[int, ...] = LEVELS, bent: int = 0
+) -> str:
     """Categories are stored as plain text, as most exports have them."""
     writer = None
     for start in range(0, rows, 1_000_000):
-        table = pa.table(frame(min(1_000_000, rows - start), columns, levels))
+        table = pa.table(frame(min(1_000_000, rows - start), columns, levels, bent))
         table = table.cast(
             pa.schema([(f.name, pa.string() if f.name[0] == "c" else f.type) for f in table.schema])
         )

@@ -21,6 +21,7 @@ def main() -> None:
     import commands
     import library
     import nightly
+    import shapes
     from harness import SEED
 
     benchmarks = [
@@ -34,6 +35,12 @@ def main() -> None:
         *(commands.train_small, commands.train_large, commands.predict, commands.start_up),
         *(nightly.incremental, nightly.backtest, commands.scale, commands.many_levels),
         *(nightly.checks, nightly.checks_growing, accuracy.nist, accuracy.real_tables),
+        *(
+            shapes.shaped_fit,
+            commands.train_curved,
+            shapes.accuracy_aside,
+            shapes.accuracy_development,
+        ),
         *(library.summary_cost, library.calls, commands.every_command),
     ]
     by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}

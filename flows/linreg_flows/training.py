@@ -81,6 +81,7 @@ def train(
     time: Any = None,
     intercept: Any = None,
     similar_levels: Any = None,
+    shape: Any = None,
     holdout: Any = None,
     window: Any = None,
     name: Any = None,
