@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from linreg.base.arrays import Codes, Floats
+from linreg.base.arrays import Codes, Floats, Indices
 from linreg.base.kernels import kernel
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
@@ -21,15 +21,18 @@ class RowMap(Struct, dict=True):
     absorbed_scales: Floats
 
     @cached_property
-    def _tables(self) -> list[Floats]:
+    def _tables(self) -> list[tuple[Floats, Indices]]:
         return []
 
     def dense(self, design: Design, rows: Rows) -> Floats:
         mapped = design.matrix(rows, design.fills) @ self.matrix[: design.bias + 1]
         if design.size > design.bias + 1:
             if not self._tables:
-                self._tables.append(design.slot_table(self.matrix))
-            _add_level_rows(mapped, self._tables[0], *design.entries(rows))
+                table = design.slot_table(self.matrix)
+                # A whitening is triangular, so half of the table need not be read.
+                leading = (np.cumsum(table != 0, axis=1) == 0).sum(axis=1)
+                self._tables.append((table, leading // 8 * 8))
+            _add_slot_rows(mapped, *self._tables[0], *design.entries(rows))
         return mapped
 
     def leverage(self, design: Design, rows: Rows, dense: Floats | None = None) -> Floats:
@@ -53,11 +56,13 @@ def blocks(rows: Rows, width: int) -> list[Rows]:
 
 
 @kernel
-def _add_level_rows(mapped: Floats, table: Floats, slots: Codes, loads: Floats) -> None:
+def _add_slot_rows(
+    mapped: Floats, table: Floats, zeros: Indices, slots: Codes, loads: Floats
+) -> None:
     plain = len(slots) - len(loads)
     for row in range(len(mapped)):
         for entry in range(len(slots)):
             slot = np.uint64(slots[entry, row])
             load = 1.0 if entry < plain else loads[entry - plain, row]
-            for column in range(mapped.shape[1]):
+            for column in range(np.uint64(zeros[slot]), np.uint64(mapped.shape[1])):
                 mapped[row, column] += load * table[slot, column]
