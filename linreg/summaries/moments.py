@@ -264,5 +264,8 @@ def _unite_levels(parts: Sequence[Moments]) -> tuple[list[pa.Array], list[Indice
     counts = list(map(len, levels))
     starts = list(accumulate(block_sizes(bases, counts), initial=0))
     for own in found:
-        own += [basis.places(own, counts) for basis in bases]
+        own += [
+            basis.places(own, counts) if basis.categories else np.arange(basis.size(counts))
+            for basis in bases
+        ]
     return levels, [np.concatenate([_NO_PLACES, *map(np.add, own, starts)]) for own in found]

@@ -31,12 +31,14 @@ class Curve(Struct, frozen=True, array_like=True, tag="curve"):
     knots: tuple[float, ...]
 
     def entries(self, values: Floats) -> Entries:
-        last = len(self.knots) - 1
-        places = np.interp(values, self.knots, np.arange(last + 1.0))
+        knots, values = np.array(self.knots), np.ascontiguousarray(values)
         slots, loads = np.empty((2, len(values)), np.int32), np.empty((2, len(values)))
-        slots[0] = np.fmin(places, last - 1)
-        np.add(slots[0], 1, out=slots[1])
-        np.subtract(places, slots[0], out=loads[1])
+        # Counting the knots below each value is several times quicker than a binary search.
+        below = (values >= knots[1:-1, None]).view(np.uint8)
+        left = below.sum(axis=0, dtype=np.min_scalar_type(len(knots))).astype(np.intp)
+        slots[0], slots[1] = left, left + 1
+        np.subtract(values, knots.take(left), out=loads[1])
+        np.clip(loads[1] / np.diff(knots).take(left), 0, 1, out=loads[1])
         np.subtract(1, loads[1], out=loads[0])
         return Entries(slots, np.fmax(loads, 0, out=loads))
 
