@@ -30,7 +30,7 @@ def descend(problem: Problem, tuning: Tuning, name: str, batch_size: int | None)
     count, size = problem.moments.rows, max(problem.factor.rank, 1)
     # Close enough that the coefficients are well within a standard error of the optimum.
     # A shape's many coefficients make another epoch dear, and are not read one by one.
-    slack = 10 if problem.design.shape.bases else 1
+    slack = 5 if problem.design.shape.bases else 1
     progress = Progress(problem, name, tolerance=slack * min(2e-5, 0.1 * size / count))
     batch = batch_size or int(np.clip(count // (1000 * size), 32, 256))
     descent = _Descent(problem, tuning, min(batch, count))
