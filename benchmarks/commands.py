@@ -100,7 +100,8 @@ def scale():
             "converged"
         }
         note(
-            f"{rows:,} × 20 with curves, all solvers: {span(runs[rows].seconds)}, {runs[rows].gigabytes:.2f} GB"
+            f"{rows:,} × 20 with curves, all solvers: "
+            f"{span(runs[rows].seconds)}, {runs[rows].gigabytes:.2f} GB"
         )
     note(
         "ten times the rows take "

@@ -88,7 +88,7 @@ def on_real_tables(part):
         print(f"| {table['package']}/{table['item']} | {len(y):,} | {figures} |", flush=True)
     shaped, linear, ebm, seconds, ebm_seconds = np.array(rows).T
     note(
-        f"{len(rows)} tables, RMSE over boosting's: shaped {mean_ratio(shaped):.3f} (target: 0.95), "
+        f"{len(rows)} tables, over boosting: shaped {mean_ratio(shaped):.3f} (target: 0.95), "
         f"linear {mean_ratio(linear):.3f}, EBM {mean_ratio(ebm):.3f}; worst {shaped.max():.3f} "
         f"(1.10); worst over linear {(shaped / linear).max():.3f} (1.03); "
         f"{ebm_seconds.sum() / seconds.sum():.0f}× as fast as the EBM (30×)"

@@ -15,17 +15,17 @@ _RIDGES = np.logspace(-6, 7, 53)
 
 class Background(Protocol):
     def explain(self, residuals: Floats) -> tuple[Floats, float]:
-        """Leave-one-out predictions of the residuals, and the ridge strength of most evidence."""
+        """Leave-one-out predictions of the residuals, and the best ridge strength."""
 
 
 class ManyLevels:
     def __init__(self, codes: Codes, weights: Floats) -> None:
         self.codes, self.weights = np.unique(codes, return_inverse=True)[1], weights
-        self.totals = np.bincount(self.codes, weights)
+        self.totals = np.bincount(self.codes, weights).astype(np.float64)
 
     def explain(self, residuals: Floats) -> tuple[Floats, float]:
         weighted = self.weights * residuals
-        sums = np.bincount(self.codes, weighted)
+        sums = np.bincount(self.codes, weighted).astype(np.float64)
         ridge = _best_ridge(self.totals, sums**2, float(weighted @ residuals), len(residuals))
         others = self.totals[self.codes] - self.weights
         return (sums[self.codes] - weighted) / (others + ridge), ridge
@@ -46,11 +46,13 @@ class ManySlopes:
         scaled = self.roots * residuals
         scaled -= self.roots * (self.roots @ scaled) / rows
         parts = scaled @ self.vectors
-        ridge = _best_ridge(self.values, self.values * parts**2, float(scaled @ scaled), rows)
-        kept = self.values / (self.values + ridge)
-        leverage = np.einsum("ij,ij,j->i", self.vectors, self.vectors, kept) + self.roots**2 / rows
-        errors = (scaled - self.vectors @ (kept * parts)) / np.maximum(1 - leverage, 1e-12)
-        return (scaled - errors) / self.roots, ridge
+        # Collinear columns are far from sharing one variance, so errors choose, not evidence.
+        kept = self.values[:, None] / (self.values[:, None] + _RIDGES)
+        leverage = self.vectors**2 @ kept + self.roots[:, None] ** 2 / rows
+        errors = scaled[:, None] - self.vectors @ (kept * parts[:, None])
+        errors /= np.maximum(1 - leverage, 1e-12)
+        best = int(np.argmin((errors**2).sum(axis=0)))
+        return (scaled - errors[:, best]) / self.roots, float(_RIDGES[best])
 
 
 def _best_ridge(sizes: Floats, squared_sums: Floats, total: float, rows: int) -> float:

@@ -112,19 +112,13 @@ class Fit:
             stiffness = used / (spent + BEND_POOLING / (USUAL_STIFFNESS * tension))
             self.strengths[~fixed] = np.column_stack([tension, stiffness])[~fixed]
 
-    def weak_terms(
-        self, costs: Mapping[Term, float], errors: Floats | None = None
-    ) -> tuple[list[Term], dict[Term, float]]:
+    def weak_terms(self, costs: Mapping[Term, float]) -> tuple[list[Term], dict[Term, float]]:
         """Remove, weakest first, each term whose log evidence given the rest is below its cost.
 
-        Returns those terms, and the evidence for the others. With `errors`, evidence counts for
-        less where a term acts on the noisier rows.
+        Returns those terms, and the evidence for the others.
         """
         if not costs:
             return [], {}
-        tempers = {
-            term: 1.0 if errors is None else self._dispersion(term, errors) for term in costs
-        }
         chosen = np.r_[tuple(self.spans[term] for term in costs)]
         edges = pairwise(accumulate((term.size for term in costs), initial=0))
         spans = {term: slice(*edge) for term, edge in zip(costs, edges, strict=True)}
@@ -140,7 +134,7 @@ class Fit:
                 return np.inf, factor, mean
             scores = lapack.dtrtrs(factor, mean[spans[term]], lower=True)[0]
             evidence = scores @ scores / 2 + np.log(factor.diagonal()).sum()
-            return evidence / tempers[term], factor, scores
+            return evidence, factor, scores
 
         weak, strong = [], {}
         for term in sorted(costs, key=lambda term: weigh(term)[0] - costs[term]):
@@ -154,13 +148,9 @@ class Fit:
             covariance -= link.T @ link
         return weak, strong
 
-    def _dispersion(self, term: Term, errors: Floats) -> float:
-        effect, noise = self.effect(term), self.weights * errors**2 + 1e-100
-        reach = self.weights * (effect - effect @ self.weights / len(effect)) ** 2 + 1e-100
-        return max(1.0, float(reach @ noise / (reach.sum() * noise.mean())))
-
     def strengths_by_term(self) -> dict[Term, tuple[float, float]]:
-        return dict(zip(self.terms, map(tuple, self.strengths.tolist()), strict=True))
+        pairs = zip(self.terms, self.strengths.tolist(), strict=True)
+        return {term: (tension, stiffness) for term, (tension, stiffness) in pairs}
 
     def effect(self, term: Term) -> Floats:
         own = self.coefficients[self.spans[term]]

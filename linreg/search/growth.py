@@ -16,15 +16,16 @@ Columns = tuple[int, ...]
 MOST_COEFFICIENTS, MOST_SEGMENTS = 1200, 192
 # What one round may try.
 ROUND_CURVES, ROUND_PRODUCTS, ROUND_COEFFICIENTS = 24, 10, 400
-FIRST_PRODUCT_SIZE = 130
+FIRST_PRODUCT_SIZE = 260
 # The log evidence that a curve, each further axis, and a slope's tails must bring.
-CURVE_COST, AXIS_COST, TAIL_COST = 0.5, 2.0, 1.0
+CURVE_COST, AXIS_COST, TAIL_COST = 0.5, 2.0, 2.0
 # A basis must also bring this much for each row, which is 0.03% of the error.
 LEAST_GAIN = 3e-4
 # The shares of its coefficients that a basis uses when its knots are halved, and doubled.
-ROOMY, CROWDED = 0.2, 0.35
-# The share of the squared error that is worth twice the knots.
-KNOT_PRICE = 0.002
+ROOMY, CROWDED = 0.2, 0.25
+# The shares of the squared error that are worth twice the knots, and slopes without limits.
+KNOT_PRICE, LIMIT_PRICE = 0.002, 0.05
+CANCELLING = 2.0
 
 
 class Growth:
@@ -54,7 +55,7 @@ class Growth:
 
     @property
     def loss(self) -> float:
-        return float(self.sample.weights @ self.left_out**2) / self.sample.rows
+        return float(np.average(self.left_out**2, weights=self.sample.weights))
 
     def add_curves(self, numbers: Sequence[int]) -> None:
         bases = self.bases
@@ -120,6 +121,10 @@ class Growth:
             for term in strengths
             if term.kind == "slope" and (term.columns in bases or term.columns[0] in numbers)
         ]
+        # Slopes far larger than the target cancel each other, which limits would upset.
+        sizes = [self.fit.coefficients[self.fit.spans[t]] for t in slopes if t.columns not in bases]
+        if np.square(sizes).sum() > CANCELLING:
+            slopes = [term for term in slopes if term.columns in bases]
         if not slopes:
             return
         twins = {
@@ -128,8 +133,8 @@ class Growth:
         fit = self.fit.changed([], {twin: strengths[slope] for slope, twin in twins.items()})
         fit.tune(self.remainder, 0)
         weak, strong = fit.weak_terms(dict.fromkeys(slopes, TAIL_COST))
-        self.fit = fit.changed(weak + [twins[slope] for slope in strong if slope in twins], {})
-        self._settle(2)
+        idle = weak + [twins[slope] for slope in strong if slope in twins]
+        self._adopt(fit.changed(idle, {}), LIMIT_PRICE)
 
     def _settle(self, steps: int) -> None:
         """Let the backgrounds and then the fit explain what the others leave."""
@@ -186,15 +191,15 @@ class Growth:
             own = cost + AXIS_COST * (len(term.columns) > 2)
             self.costs[term.columns] = max(own, LEAST_GAIN * self.sample.rows)
         fit = self._with(new)
-        fit.tune(self.remainder, STEPS)
+        fit.tune(self.remainder, 3)
         costs = {term: self.costs[term.columns] for term in fit.terms if term.kind == "basis"}
-        weak, evidence = fit.weak_terms(costs, fit.residuals(self.remainder)[1])
+        weak, evidence = fit.weak_terms(costs)
         if sum(evidence[term] - costs[term] for term in new if term in evidence) > hurdle:
             self._adopt(fit.changed(weak, {}), 0.0)
 
     def _adopt(self, fit: Fit, tolerance: float) -> bool:
         """Take the fit unless it raises the leave-one-out loss by more than a share."""
-        fit.tune(self.remainder, ADOPT)
+        fit.tune(self.remainder, 2)
         residuals, left_out = fit.residuals(self.remainder)
         if np.average(left_out**2, weights=self.sample.weights) >= (1 + tolerance) * self.loss:
             return False
@@ -207,6 +212,3 @@ class Growth:
 def _ranked(scores: Mapping[Columns, float], least: float) -> list[Columns]:
     passed = [key for key, score in scores.items() if score > least]
     return sorted(passed, key=lambda key: (-round(scores[key], 2), key))[:100]
-
-
-STEPS, ADOPT = 3, 1

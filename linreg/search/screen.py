@@ -40,8 +40,8 @@ def score_curve(sample: Sample, number: int, residuals: Floats) -> float:
     hat_squares = project(term.index, term.value**2, squares, term.size)
     overlaps = np.bincount(term.index[0], term.value.prod(axis=0) * squares, term.size - 1)
     spread = np.diag(hat_squares) + np.diag(overlaps, 1) + np.diag(overlaps, -1)
-    line = np.column_stack([np.ones(term.size), np.array(axis.knots) - sample.centres[number]])
-    line[:, 1] /= sample.scales[number]
+    standard = (np.array(axis.knots) - sample.centres[number]) / sample.scales[number]
+    line = np.column_stack([np.ones(term.size), standard])
     modes = modes - line @ np.linalg.lstsq(line.T @ spread @ line, line.T @ spread @ modes)[0]
     variances, turn = np.linalg.eigh(modes.T @ spread @ modes)
     variances = np.maximum(variances, 1e-12 * squares.sum())

@@ -1,7 +1,7 @@
 """Choose a model's shape from a sample of its training rows."""
 
 from collections.abc import Mapping, Sequence
-from math import inf, log
+from math import inf, log, sqrt
 
 import numpy as np
 
@@ -16,13 +16,13 @@ from linreg.terms.shape import Shape
 
 FEWEST_ROWS = 3
 # Larger blocks than these are backgrounds.
-JOINT_SLOPES, JOINT_LEVELS = 150, 500
+JOINT_SLOPES, JOINT_LEVELS = 150, 300
 SCREENED_SLOPES = 40
+FIRST_RIDGE, FAINT_RIDGE = 10.0, 0.01
 # With this many rows for each coefficient, shrinkage could gain no more than 0.5% of the error.
 PLENTIFUL = 100
 # Interactions come in rounds, while a round takes this share off the squared error.
 ROUNDS, ROUND_GAIN = 4, 0.015
-PAIRED_LEVELS = 130
 # The share of the target's variance that is only rounding.
 EXACT = 1e-12
 # A prediction of the log target may pass the training range by this much.
@@ -95,9 +95,9 @@ def search_shape(
         # Where rows are few, the next ones often lie far outside their range.
         limited = curvable if total_rows < PLENTIFUL * len(linear.gram) else []
         modes = _pairable_modes(sample, linear)
-        for growth in growths.values():
+        for logged, growth in growths.items():
             _add_interactions(growth, modes)
-            if growth.bases:
+            if growth.bases or (logged and log_target is None):
                 growth.add_curves(curvable)
                 growth.limit_slopes(limited)
     logged = min(growths, key=error)
@@ -109,7 +109,7 @@ def _pairable_modes(sample: Sample, linear: Fit) -> dict[Columns, Floats]:
     return {
         term.columns: column_modes(sample, term.columns[0])
         for term in linear.terms
-        if term.kind in ("slope", "category") and counts[term.columns[0]] <= PAIRED_LEVELS
+        if term.kind in ("slope", "category") and counts[term.columns[0]] <= JOINT_LEVELS
     }
 
 
@@ -135,7 +135,8 @@ def _scales(target: Floats, sample: Sample, log_target: bool | None) -> list[boo
     if log_target is not None:
         return [log_target]
     skew = np.average(_standardise(target, sample)[0] ** 3, weights=sample.weights)
-    return [False, True] if target.min() > 0 and skew > 0.2 else [False]
+    leans = skew > max(0.2, sqrt(6 / sample.rows))
+    return [False, True] if leans and target.min() > 0 else [False]
 
 
 def _error_in_units(growth: Growth, target: Floats, logged: bool) -> float:
@@ -176,7 +177,14 @@ def _linear_terms(
             terms.append(term)
     free = ["intercept"] if splines is None else ["intercept", "slope", "missing", "category"]
     fit = Fit(sample.weights, frozenset(free))
-    return fit.changed([], dict.fromkeys(terms, (10.0, 0.0))), backgrounds
+    # For collinear slopes the evidence has several peaks, and too strong a start finds a poor one.
+    ridge = FIRST_RIDGE
+    if sample.rows >= PLENTIFUL * len(numbers):
+        ridge = FAINT_RIDGE
+    elif _ALL_SLOPES not in backgrounds:
+        ridge = min(ridge, ManySlopes(sample.standard, sample.weights).explain(target)[1])
+    starts = {term: (ridge if term.kind == "slope" else FIRST_RIDGE, 0.0) for term in terms}
+    return fit.changed([], starts), backgrounds
 
 
 def _unpenalised(numbers: int, categories: int, bases: tuple[Basis, ...], logged: bool) -> Shape:
@@ -189,7 +197,10 @@ def _freeze(growth: Growth, logged: bool, by_hand: bool) -> Shape:
     ordered = sorted(
         (t for t in strengths if t.axes), key=lambda term: (len(term.columns), term.columns)
     )
-    bases = tuple(Basis(term.axes, *strengths[term]) for term in ordered)
+    bases = tuple(
+        Basis(term.axes, strengths[term][0], strengths[term][1] if term.bends.any() else 0.0)
+        for term in ordered
+    )
     plentiful = growth.total_rows >= PLENTIFUL * (count + sum(sample.level_counts))
     if by_hand or (not bases and (plentiful or growth.loss <= EXACT)):
         return _unpenalised(count, len(sample.codes), bases, logged)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 from math import prod
 from typing import Literal
 
@@ -11,7 +11,7 @@ from scipy.linalg import eigh
 
 from linreg.base.arrays import Codes, Floats
 from linreg.search.kernels import hats
-from linreg.terms.bases import Axis, Curve, Levels, Line, axis_size, curve_penalties
+from linreg.terms.bases import Axis, Curve, Levels, Line, axis_size, curve_penalties, kronecker
 
 Kind = Literal["intercept", "slope", "missing", "category", "basis"]
 
@@ -135,7 +135,7 @@ class Sample:
             modes = curve_modes(size) if isinstance(axis, Curve) else (np.zeros(size), np.eye(size))
             bends = np.add.outer(bends, modes[0]).ravel()
             rotations.append(modes[1])
-        rotation = reduce(np.kron, rotations)
+        rotation = kronecker(rotations)
         return Term("basis", columns, index, value, bends, rotation, axes, segments)
 
 

@@ -128,15 +128,15 @@ class Basis(Struct, frozen=True, array_like=True):
             curve_penalties(size)[0] if isinstance(axis, Curve) else np.eye(size)
             for axis, size in zip(self.axes, sizes, strict=True)
         ]
-        penalty: Floats = self.tension * _kronecker(steps)
+        penalty: Floats = self.tension * kronecker(steps)
         for at, axis in enumerate(self.axes):
             if isinstance(axis, Curve):
                 factors = [*steps[:at], curve_penalties(sizes[at])[1], *steps[at + 1 :]]
-                penalty += self.stiffness * _kronecker(factors)
+                penalty += self.stiffness * kronecker(factors)
         return penalty
 
 
-def _kronecker(matrices: Sequence[Floats]) -> Floats:
+def kronecker(matrices: Sequence[Floats]) -> Floats:
     return reduce(lambda left, right: np.asarray(np.kron(left, right), np.float64), matrices)
 
 
