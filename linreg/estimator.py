@@ -138,6 +138,14 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         margins = model.quantile(level, of_mean=of_mean) * spread
         return np.asarray(self.predict(X)[:, None] + np.outer(margins, [-1, 1]))
 
+    def explain(self, X: Any) -> Any:
+        """A data frame of `effect:(base)` and each column's effect. A row adds up to `predict`."""
+        import pandas as pd
+
+        effects = self.model_.attribution()
+        values = self._by_batch(lambda rows: np.column_stack([*effects(rows).values()]), X)
+        return pd.DataFrame(values, X.index if hasattr(X, "iloc") else None, effects.names)
+
     def summary(self) -> str:
         """The coefficient table and the fit's figures, as `linreg fit` prints them."""
         from linreg.report.terminal import as_text, fit_view
@@ -154,6 +162,22 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def model_(self) -> Model:
         check_is_fitted(self)
         return self.fit_.model
+
+    @property
+    def terms_(self) -> list[str]:
+        return self.model_.terms
+
+    @property
+    def importance_(self) -> dict[str, float]:
+        return self.model_.importance
+
+    @property
+    def effects_(self) -> dict[str, dict[str, Any]]:
+        return self.model_.effects
+
+    @property
+    def interactions_(self) -> list[dict[str, Any]]:
+        return self.model_.interactions
 
     @property
     def notices_(self) -> list[str]:

@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 
 import numpy as np
 import pyarrow as pa
 
 from linreg.base.arrays import Floats
+from linreg.base.deferred import Deferred
 from linreg.base.errors import InputError
 from linreg.base.settings import Objective, Roles, Tuning
 from linreg.base.timing import cpu_seconds
 from linreg.features import Prepared, prepare
 from linreg.inference.coefficients import coefficient_table
+from linreg.inference.explaining import explanation_of
 from linreg.inference.uncertainty import uncertainty_of
 from linreg.model.fitted import Model
 from linreg.model.response import Response
@@ -62,7 +64,10 @@ class Fit:
         prepared, robust = self.prepared, self.prepared.objective.robust_errors
         known = uncertainty_of(prepared.problem, self.solution, self.estimates, robust=robust)
         design = prepared.problem.design
-        return Model(self.solver, design, self.estimates, known, prepared.split, self.response)
+        model = Model(self.solver, design, self.estimates, known, prepared.split, self.response)
+        explain = partial(explanation_of, prepared.problem, self.solution, self.estimates)
+        model.explained = Deferred(None, explain)
+        return model
 
     def predict(self, rows: Rows) -> Floats:
         linear = self.prepared.problem.design.apply(rows, self.estimates)

@@ -1,11 +1,14 @@
 """A model's coefficients with their inference, as one table."""
 
+from itertools import compress
+
 import numpy as np
 import pyarrow as pa
 
-from linreg.base.arrays import Floats
+from linreg.base.arrays import Floats, Mask
 from linreg.model.fitted import Model
 from linreg.solvers.problem import Problem
+from linreg.terms.design import Design
 
 
 def standardising_factors(problem: Problem) -> Floats:
@@ -47,6 +50,18 @@ def coefficient_table(model: Model, problem: Problem, level: float = 0.95) -> pa
             "standardised_margin": margins * factors,
         }
     )
+
+
+def readable(design: Design) -> Mask:
+    """Which reported coefficients mean something alone, as those of a curve or a pair do not."""
+    alone = np.ones(design.size, bool)
+    for basis, block in design.bases():
+        alone[block] = not basis.tension
+    return np.asarray(alone[design.reported])
+
+
+def readable_coefficients(model: Model) -> dict[str, float]:
+    return dict(compress(model.coefficients.items(), readable(model.design)))
 
 
 def strongest(table: pa.Table, count: int) -> pa.Table:

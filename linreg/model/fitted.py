@@ -8,14 +8,19 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from linreg.base.arrays import Floats
+from linreg.base.deferred import Deferred
 from linreg.base.errors import InputError
 from linreg.base.storage import damage, from_json, to_json, write_atomically
+from linreg.model.attribution import Attribution
+from linreg.model.effects import of_design
+from linreg.model.explanation import Explanation, as_builtins
 from linreg.model.flags import row_flags
 from linreg.model.migrations import FORMAT, MIGRATIONS, Json
+from linreg.model.pieces import terms_in_use
 from linreg.model.response import Response
 from linreg.model.stored import (
     StoredColumn,
@@ -52,6 +57,36 @@ class Model(Struct):
     uncertainty: Uncertainty | None = None
     split: Split | None = None  # tells which rows it trained on
     response: Response | None = None  # for a logged target
+    explained: Deferred[Explanation | None] = field(default_factory=lambda: Deferred(None))
+
+    @property
+    def explanation(self) -> Explanation:
+        return self.explained.get() or of_design(self.design, self.estimates)
+
+    @property
+    def terms(self) -> list[str]:
+        return terms_in_use(self.design)
+
+    @property
+    def importance(self) -> dict[str, float]:
+        """Each input column's share, the largest first."""
+        return self.explanation.importance
+
+    @property
+    def effects(self) -> dict[str, dict[str, Any]]:
+        """Each column's main effect, as a curve or a table."""
+        return dict(as_builtins(self.explanation.effects))
+
+    @property
+    def interactions(self) -> list[dict[str, Any]]:
+        return list(as_builtins(self.explanation.interactions))
+
+    def attribution(self) -> Attribution:
+        return Attribution(self.design, self.explanation.means, self.estimates, self.response)
+
+    def explain(self, data: Any) -> pa.Table:
+        """`effect:(base)` and an `effect:` for each input column. They add up to the prediction."""
+        return pa.concat_tables(map(pa.table, self.design.map(self.attribution(), data)))
 
     @property
     def coefficients(self) -> dict[str, float]:
@@ -74,18 +109,21 @@ class Model(Struct):
         linear = self.design.apply(rows, self.estimates)
         return self.response(linear) if self.response else linear
 
-    def score(self, data: Any, interval: float | None = None) -> pa.Table:
+    def score(self, data: Any, interval: float | None = None, *, explain: bool = False) -> pa.Table:
         """Each row's `prediction` and `flags`, with `lower` and `upper` if asked for."""
-        score = partial(self.score_rows, interval=interval)
+        effects = self.attribution() if explain else None
+        score = partial(self.score_rows, interval=interval, effects=effects)
         return pa.concat_tables(self.design.map(score, data))
 
-    def score_rows(self, rows: Rows, interval: float | None) -> pa.Table:
+    def score_rows(
+        self, rows: Rows, interval: float | None, effects: Attribution | None = None
+    ) -> pa.Table:
         predictions = self.predict_rows(rows)
         columns = {"prediction": predictions, "flags": row_flags(self.design, rows)}
         if interval is not None:
             margins = self.quantile(interval) * self.spread(rows)
             columns |= {"lower": predictions - margins, "upper": predictions + margins}
-        return pa.table(columns)
+        return pa.table(columns | (effects(rows) if effects else {}))
 
     def quantile(self, level: float, *, of_mean: bool = False) -> float:
         """How many spreads an interval reaches to each side."""
@@ -129,6 +167,7 @@ class Model(Struct):
             columns = list(map(StoredColumn.of, split.columns))
             stored.split = StoredSplit(columns, split.by_time, split.cutoff, split.start)
         stored.response = astuple(self.response) if self.response else None
+        stored.explanation = self.explained.get()
         return to_json(stored)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -168,6 +207,10 @@ class Model(Struct):
         if stored.uncertainty:
             matrix, scales, *figures = astuple(stored.uncertainty)
             model.uncertainty = Uncertainty(RowMap(matrix, scales), *figures)
+        if stored.explanation:
+            if len(stored.explanation.means) != model.design.size:
+                raise ValueError("its explanation does not match its terms")
+            model.explained = Deferred(stored.explanation)
         if split := stored.split:
             columns = tuple(column.restored() for column in split.columns)
             model.split = Split(columns, split.by_time, split.cutoff, split.start)

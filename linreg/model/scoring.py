@@ -15,15 +15,21 @@ from linreg.sources.partition import Partition
 
 
 def score_sources(
-    model: Model, sources: Sequence[Partition], options: Reading, interval: float | None
+    model: Model,
+    sources: Sequence[Partition],
+    options: Reading,
+    interval: float | None,
+    explain: bool = False,
 ) -> Iterator[pa.Table]:
     """The input's rows, in order and as they were, with the model's columns added."""
     read, decimal = model.design.reader(sources, options), usual_decimal(model.design.columns)
     request = Request(tuple(model.design.required), options, decimal=decimal, empty_rows=True)
 
+    effects = model.attribution() if explain else None
+
     def score(pending: PendingChunk) -> tuple[pa.Table, pa.Table, str]:
         chunk = pending()
-        added = model.score_rows(read(chunk), interval)
+        added = model.score_rows(read(chunk), interval, effects)
         if taken := [name for name in added.column_names if name in chunk.header]:
             raise InputError(f"{chunk.origin} already has column {listed(taken)}; rename it first")
         return chunk.table, added, chunk.origin

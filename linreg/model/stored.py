@@ -13,6 +13,7 @@ import pyarrow as pa
 from msgspec import Struct, field, structs
 
 from linreg.base.arrays import Floats
+from linreg.model.explanation import Explanation
 from linreg.schema.column_format import ColumnFormat
 from linreg.schema.columns import Column, Kind
 from linreg.terms.bases import Basis
@@ -156,3 +157,4 @@ class StoredModel(Struct):
     uncertainty: StoredUncertainty | None
     split: StoredSplit | None
     response: tuple[float, float, float] | None = None  # factor, ceiling and offset
+    explanation: Explanation | None = None

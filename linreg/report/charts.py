@@ -102,6 +102,35 @@ def _logarithmic(axes: Axes, which: str) -> None:
     )
 
 
+def _dated(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: dates.show(value)[:10]))
+
+
+def band(
+    chart: Chart, x: str, y: str, places: np.ndarray, figures: np.ndarray, *, x_is_date: bool
+) -> Chart:
+    """`figures` are the line, and the band's low and high side."""
+    with drawing(chart, x, y) as axes:
+        axes.fill_between(places, figures[1], figures[2], color=COLOURS[0], alpha=0.2, linewidth=0)
+        axes.plot(places, figures[0], color=COLOURS[0])
+        if x_is_date:
+            _dated(axes)
+    return chart
+
+
+def ranges(chart: Chart, x: str, names: Sequence[str], figures: np.ndarray) -> Chart:
+    """`figures` are a dot for each name, and its range's low and high end."""
+    with drawing(chart, x, "") as axes:
+        places = np.arange(len(names))
+        axes.hlines(places, figures[1], figures[2], color=COLOURS[0], alpha=0.4, linewidth=5)
+        axes.plot(figures[0], places, "o", color=COLOURS[0])
+        axes.set_ylim(len(names) - 0.5, -0.5)
+        labels = [printable(name if len(name) <= 9 else name[:8] + "…") for name in names]
+        axes.set_yticks(places, labels, fontsize=8)
+    return chart
+
+
 def lines(
     chart: Chart,
     x: str,
@@ -126,8 +155,7 @@ def lines(
         if mark is not None:
             axes.axvline(mark, color=GREY, linestyle="--")
         if x_is_date:
-            axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: dates.show(value)[:10]))
+            _dated(axes)
         elif all(isinstance(value, int) for xs, _ in series.values() for value in xs):
             axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         for which in log:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from linreg.base.errors import as_in_data, number
 from linreg.inference.coefficients import strongest
-from linreg.report import charts, formatting, run_charts, story
+from linreg.report import charts, columns, formatting, run_charts, story
 from linreg.report.charts import Chart
 from linreg.schema import dates
 from linreg.training.backtest import Backtest
@@ -22,6 +22,7 @@ from linreg.training.run import Run
 _HISTORY_MARK = "<!--history-->"
 _COEFFICIENTS_SHOWN = 25
 _COEFFICIENTS_LISTED = 400
+_COLUMNS_SHOWN = 25
 
 
 class PastRun(NamedTuple):
@@ -57,7 +58,7 @@ def run_page(run: Run) -> str:
     evaluation = run.evaluation
     fit = evaluation.selected
     found = diagnose(evaluation)
-    coefficients = fit.table()
+    coefficients, is_shaped = fit.table(), columns.is_shaped(fit.model.design)
     ranked = strongest(coefficients, _COEFFICIENTS_LISTED).to_pylist()
     reaches = [
         abs(row["standardised"]) + np.nan_to_num(row["standardised_margin"])
@@ -78,7 +79,12 @@ def run_page(run: Run) -> str:
         shown=ranked[:_COEFFICIENTS_SHOWN],
         rest=ranked[_COEFFICIENTS_SHOWN:],
         reach=float(np.nanmax([*reaches, 1e-12])),
-        worst_rows=_worst_rows(evaluation, found, [row["term"] for row in ranked]),
+        is_shaped=is_shaped,
+        scale=columns.target_scale(fit.model.design),
+        scale_note=columns.scale_note(fit.model.design),
+        importance=columns.importance_rows(fit.model, _COLUMNS_SHOWN),
+        effect_charts=run_charts.of_effects(fit.model) if is_shaped else [],
+        worst_rows=_worst_rows(evaluation, found, list(fit.model.importance)),
         fates=story.column_fates(run.ingested.schema, fit.model.design),
     )
 
@@ -157,15 +163,9 @@ def backtest_page(name: str, backtest: Backtest) -> str:
 
 
 def _worst_rows(
-    evaluation: Evaluation, found: Diagnostics, ranked: Sequence[str]
+    evaluation: Evaluation, found: Diagnostics, features: Sequence[str]
 ) -> tuple[list[str], list[list[str]]]:
     test, schema = evaluation.test, evaluation.selected.prepared.schema
-    by_term = {term.name: term.columns for term in (*schema.numbers, *schema.categories)}
-    features = [
-        name
-        for term in ranked
-        for name in by_term.get(term) or by_term.get(term.partition("=")[0], [])
-    ]
     labels = [column.name for column in schema.columns if column.kind == "text"][:1]
     names = list(
         dict.fromkeys([*(schema.key or labels), *([schema.time] if schema.time else []), *features])

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
+from linreg.model.fitted import Model
+from linreg.report.columns import target_scale
 from linreg.schema.dates import show
 from linreg.summaries.ingest import Ingested
 
@@ -22,8 +24,17 @@ def _plain(result: Result) -> Result:
     return dict(json.loads(to_json(result)))
 
 
-def fitted(fit: Fit) -> Result:
+def _explained(model: Model) -> Result:
+    return {
+        "terms": model.terms,
+        "importance": model.importance,
+        "effects": model.effects,
+        "interactions": model.interactions,
+        "effect_scale": target_scale(model.design),
+    }
 
+
+def fitted(fit: Fit) -> Result:
     problem, table = fit.prepared.problem, fit.table().to_pydict()
 
     table["interval"] = list(zip(table["low"], table["high"], strict=True))
@@ -43,11 +54,12 @@ def fitted(fit: Fit) -> Result:
             "t_values": by_term("t"),
             "p_values": by_term("p"),
             "confidence_intervals": by_term("interval"),
+            **_explained(fit.model),
             "rmse": fit.rmse,
             "r2": fit.r2,
             "adjusted_r2": fit.adjusted_r2,
             "passes": fit.last.passes,
-            **({"l1": problem.l1, "l2": problem.l2} if problem.penalised else {}),
+            **({"l1": problem.l1, "l2": problem.l2} if problem.l1 or problem.l2 else {}),
             **fit.solution.details,
             "notices": [
                 *fit.prepared.notices,
@@ -99,6 +111,7 @@ def compared(run: "Run") -> Result:
             },
             "selected": evaluation.selected.solver,
             "columns": dict(column_fates(run.ingested.schema, evaluation.test.design)),
+            **_explained(evaluation.selected.model),
             "notices": run.notices,
         }
     )

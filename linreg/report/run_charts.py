@@ -3,12 +3,14 @@
 import numpy as np
 from scipy.special import ndtri
 
-from linreg.report import charts
+from linreg.model.fitted import Model
+from linreg.report import charts, columns
 from linreg.report.charts import Chart
 from linreg.training.diagnostics import Diagnostics
 from linreg.training.holdout import Evaluation
 
 _POINTS = 1000
+_EFFECTS, _LEVELS = 4, 8
 _LEAST_GAP = 1e-14
 
 
@@ -87,6 +89,28 @@ def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
                 mark=path.chosen,
             )
         )
+    return drawn
+
+
+def of_effects(model: Model) -> list[Chart]:
+    """The main effects of the columns that matter most."""
+    drawn, scale = [], f"effect on {columns.target_scale(model.design)}"
+    for name, effect in list(model.explanation.effects.items())[:_EFFECTS]:
+        figures = np.array([effect.effect, effect.low, effect.high], float)
+        if effect.kind == "levels":
+            order = np.argsort(-figures[0], kind="stable")
+            order = np.delete(order, np.s_[_LEVELS // 2 : -_LEVELS // 2])
+            count = len(effect.values) + effect.levels_left_out
+            caption = f"The extremes of {count:,} levels." * (count > len(order))
+            names = [columns.shown(effect.values[at]) for at in order]
+            drawn.append(charts.ranges(Chart(name, caption), scale, names, figures[:, order]))
+        else:
+            values = [value for value in effect.values if value is not None]
+            is_date = isinstance(values[0], str)
+            places = np.array(values, "M8[s]" if is_date else float).astype(float)
+            places /= 86_400 if is_date else 1
+            figures = figures[:, : len(values)]
+            drawn.append(charts.band(Chart(name), name, scale, places, figures, x_is_date=is_date))
     return drawn
 
 

@@ -11,9 +11,11 @@ from rich.text import Text
 from linreg.base.errors import number
 from linreg.fitting import Fit
 from linreg.inference.coefficients import strongest
+from linreg.model.fitted import Model
+from linreg.report import columns
 from linreg.report.formatting import p_value, printable
 
-_MOST_ROWS = 200
+_MOST_ROWS, _MOST_COLUMNS = 200, 25
 
 
 def line(text: str, style: str = "") -> Text:
@@ -48,9 +50,15 @@ def columns_view(fates: Sequence[tuple[str, str]]) -> list[Text]:
     return lines
 
 
-def fit_view(fit: Fit) -> RenderableType:
-    problem, known = fit.prepared.problem, fit.model.uncertainty
-    everything = fit.table()
+def importance_view(model: Model) -> list[RenderableType]:
+    rows, used = columns.importance_rows(model, _MOST_COLUMNS), len(model.design.required)
+    more = [f"{used - len(rows):,} more columns matter less; --json has all."] * (used > len(rows))
+    remarks = (line(text, "dim") for text in (*more, *columns.scale_note(model.design)))
+    return [table(columns.IMPORTANCE_HEADER, rows, left=3), *remarks, line("")] if rows else []
+
+
+def _coefficients_view(fit: Fit) -> list[RenderableType]:
+    known, everything = fit.model.uncertainty, fit.table()
     shown = everything if len(everything) <= _MOST_ROWS else strongest(everything, _MOST_ROWS)
     rows = [
         (
@@ -66,17 +74,23 @@ def fit_view(fit: Fit) -> RenderableType:
     ]
     error = "robust std err" if known and known.robust else "std error"
     header = ("term", "coefficient", error, "t", "p", "95% low", "95% high")[: 7 if known else 2]
-    figures = {
-        "RMSE": fit.rmse,
-        "R²" if problem.design.intercept else "uncentred R²": fit.r2,
-        "adjusted R²": fit.adjusted_r2,
-        **({"l1": problem.l1, "l2": problem.l2} if problem.penalised else {}),
-        **fit.solution.details,
-    }
     more = [
         f"Only the {_MOST_ROWS} strongest of {len(everything):,} coefficients are shown; "
         "--json has all."
     ]
+    grid = table(header, [row[: len(header)] for row in rows])
+    return [grid, *notes(more * (len(shown) < len(everything))), line("")]
+
+
+def fit_view(fit: Fit) -> RenderableType:
+    problem = fit.prepared.problem
+    figures = {
+        "RMSE": fit.rmse,
+        "R²" if problem.design.intercept else "uncentred R²": fit.r2,
+        "adjusted R²": fit.adjusted_r2,
+        **({"l1": problem.l1, "l2": problem.l2} if problem.l1 or problem.l2 else {}),
+        **fit.solution.details,
+    }
     return Group(
         line(
             f"{problem.design.target}: {fit.solver}, {fit.status.replace('_', ' ')}, "
@@ -84,16 +98,14 @@ def fit_view(fit: Fit) -> RenderableType:
             "bold",
         ),
         line(""),
-        table(header, [row[: len(header)] for row in rows]),
-        line(""),
+        *([] if columns.is_shaped(problem.design) else _coefficients_view(fit)),
+        *importance_view(fit.model),
         line(
             ", ".join(
                 f"{name} {number(value, 6)}" for name, value in figures.items() if value == value
             )
         ),
-        *notes(
-            [*fit.prepared.notices, *fit.notices, *(more if len(shown) < len(everything) else [])]
-        ),
+        *notes([*fit.prepared.notices, *fit.notices]),
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from linreg.base.errors import InputError, listed, number, quoted
 from linreg.base.storage import digest
 from linreg.fitting import Fit
-from linreg.inference.coefficients import standardising_factors
+from linreg.inference.coefficients import readable_coefficients, standardising_factors
 from linreg.model.fitted import Model
 from linreg.schema.chunk import loose, not_among
 from linreg.solvers.degeneracy import leaking_terms
@@ -197,7 +197,7 @@ def _against_baseline(evaluation: Evaluation, situation: str) -> Decision:
 
 def _changes(fit: Fit, champion: Model) -> list[Change]:
     """The coefficients that moved most, by their effect on predictions."""
-    before, after = champion.coefficients, fit.model.coefficients
+    before, after = readable_coefficients(champion), readable_coefficients(fit.model)
     reach = fit.model.by_name(np.nan_to_num(standardising_factors(fit.prepared.problem)))
     moved = {term: abs(value - before.get(term, 0)) * reach[term] for term, value in after.items()}
     largest = sorted(moved, key=moved.__getitem__, reverse=True)[:8]

@@ -15,7 +15,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunI
 from linreg.base.errors import redact
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
-from linreg.inference.coefficients import strongest
+from linreg.inference.coefficients import readable, strongest
 from linreg.report import story
 from linreg.report.formatting import spreadsheet_text
 from linreg.training.holdout import SplitErrors
@@ -69,9 +69,14 @@ def log_values(
     )
 
 
+def _coefficients(run: Run) -> pa.Table:
+    fit = run.evaluation.selected
+    return fit.table().filter(readable(fit.model.design))
+
+
 def write_tables(run: Run, folder: Path) -> None:
     """Names cannot be metric keys, so the coefficients go into a file."""
-    table = run.evaluation.selected.table().drop_columns("standardised_margin")
+    table = _coefficients(run).drop_columns("standardised_margin")
     terms = pa.array([spreadsheet_text(term) for term in table["term"].to_pylist()], pa.string())
     figures = [pa.array(column.to_numpy(), from_pandas=True) for column in table.columns[1:]]
     pacsv.write_csv(
@@ -98,7 +103,7 @@ def log_run(
         "baseline_mae": evaluation.baseline.test.mae,
         "train_rows": evaluation.train.moments.rows,
         "test_rows": evaluation.test.moments.rows,
-        **({"l1": problem.l1, "l2": problem.l2} if problem.penalised else {}),
+        **({"l1": problem.l1, "l2": problem.l2} if problem.l1 or problem.l2 else {}),
     }
     if comparison := run.decision.comparison:
         figures["change_against_champion"] = comparison.change
@@ -127,7 +132,8 @@ def log_run(
 
 
 def run_tags(run: Run) -> dict[str, str]:
-    main = strongest(run.evaluation.selected.table(), 20).to_pylist()
+    main = strongest(_coefficients(run), 20).to_pylist()
+    main = [row for row in main if math.isfinite(row["coefficient"])]
     return {
         DESCRIPTION: story.as_markdown(run),
         "selected": run.evaluation.selected.solver,

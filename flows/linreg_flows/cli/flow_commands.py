@@ -99,6 +99,7 @@ def _show_run(run: "Run", result: dict[str, Any]) -> None:
         ),
         *terminal.columns_view(list(result["columns"].items())),
         "",
+        *terminal.importance_view(run.evaluation.selected.model),
         terminal.table(story.COMPARISON_HEADER, solvers, left=2, bold=result["selected"]),
         "",
         *terminal.notes(result["notices"]),

@@ -52,7 +52,12 @@ def fit(options: dict[str, Any], output: Path | None, as_json: bool) -> int:
 
 
 def predict(
-    name: str, options: dict[str, Any], output: Path | None, interval: float | None, as_json: bool
+    name: str,
+    options: dict[str, Any],
+    output: Path | None,
+    interval: float | None,
+    explain: bool,
+    as_json: bool,
 ) -> None:
     files = discover(locations(options["data"]))
     if output and Path(name).is_file() and output.resolve() == Path(name).resolve():
@@ -64,13 +69,16 @@ def predict(
     counts = {"rows": 0, "flagged": 0}
 
     def counted() -> Iterator[pa.Table]:
-        for table in scoring.score_sources(model, files, parse(Reading, options), interval):
+        for table in scoring.score_sources(
+            model, files, parse(Reading, options), interval, explain
+        ):
             counts["rows"] += len(table)
             counts["flagged"] += scoring.flagged_rows(table)
             yield table
 
     if as_json and not output:
         added = ["prediction", "flags", *(["lower", "upper"] if interval else [])]
+        added += model.attribution().names if explain else []
         columns = pa.concat_tables(table.select(added) for table in counted()).to_pydict()
         show_json(counts | columns)
         return

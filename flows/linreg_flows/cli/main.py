@@ -53,7 +53,7 @@ def train(this: process.Process, /, as_json: bool, **flags: Any) -> int:
 @click.option("-o", "--output", type=FILE, help="Save the model as JSON.")
 @json_flag
 def fit(output: Path | None, as_json: bool, **flags: Any) -> int:
-    """Fit one solver on all rows, and print the coefficients."""
+    """Fit one solver on all rows, and print the model."""
     return int(_commands("library").fit(gather(flags, FITTING), output, as_json))
 
 
@@ -64,16 +64,24 @@ def fit(output: Path | None, as_json: bool, **flags: Any) -> int:
 @click.option(
     "--interval", type=click.FloatRange(0, 1, True, True), help="Add lower and upper, such as 0.95."
 )
+@click.option("--explain", is_flag=True, help="Add each column's effect on the prediction.")
 @settings_flags(Reading)
 @json_flag
 def predict(
-    model: str, output: Path | None, interval: float | None, as_json: bool, **flags: Any
+    model: str,
+    output: Path | None,
+    interval: float | None,
+    explain: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Add predictions to a table's rows.
 
     MODEL is a model JSON file, a registered name (its champion) or NAME/VERSION.
     """
-    _commands("library").predict(model, gather(flags, [Reading]), output, interval, as_json)
+    _commands("library").predict(
+        model, gather(flags, [Reading]), output, interval, explain, as_json
+    )
 
 
 @linreg.command()
