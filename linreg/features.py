@@ -62,7 +62,7 @@ def prepare(
         raise InputError(" ".join(["no column can serve as a feature.", *ingested.notices]))
     if not isinstance(shape, Shape):
         shape = shape_of(ingested, similar, auto=shape)
-    _refuse_unloggable(ingested, shape)
+    refuse_unloggable(ingested, shape)
     train, test = ingested.summarised(shape, folds=objective.is_searched)
     schema, sample = replace(schema, shape=shape), ingested.train.sample
 
@@ -82,7 +82,7 @@ def shape_of(ingested: Ingested, similar: str | None, *, auto: bool) -> Shape:
     if not (auto or schema.shape.bases):
         return schema.shape
     checkpoint("Searching for the shape")
-    _refuse_unloggable(ingested, schema.shape)
+    refuse_unloggable(ingested, schema.shape)
     moments = ingested.train.moments()
     design = learn_design(replace(schema, shape=Shape()), moments, similar)
 
@@ -136,7 +136,7 @@ def prepare_summary(
     return Prepared(schema, problem, objective, learn, train, path)
 
 
-def _refuse_unloggable(ingested: Ingested, shape: Shape) -> None:
+def refuse_unloggable(ingested: Ingested, shape: Shape) -> None:
     if not shape.log_target or ingested.train.moments().low[TARGET] + shape.log_offset > 0:
         return
     schema = ingested.schema

@@ -45,6 +45,15 @@ def houses(rows=300, seed=0, start="2024-01-01", days=200):
     return pd.DataFrame({"date": dates.strftime("%Y-%m-%d"), **columns})
 
 
+def bends(rows, seed=0, low=-3, high=3):
+    """`y` follows a wave in `x`, a line in `z`, and the shop."""
+    random = np.random.default_rng(seed)
+    x, z = random.uniform(low, high, rows).round(3), random.normal(size=rows).round(3)
+    shop = random.choice(["a", "b", "c"], rows)
+    y = 3 * np.sin(2 * x) + z + (shop == "b") + random.normal(0, 0.3, rows)
+    return pd.DataFrame({"x": x, "z": z, "shop": shop, "y": y.round(4)})
+
+
 def save(frame, path="table.csv", **options):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     if str(path).endswith(".parquet"):

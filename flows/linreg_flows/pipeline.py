@@ -97,12 +97,15 @@ def _pipeline(data: Sequence[str], settings: Training, progress: Progress) -> di
         if checked.volatile:  # once for each such column, as the rows' sides must not rest on it
             ingested = steps.ingest(locate, settings, volatile + checked.volatile)
 
-        prepared = steps.features(_whole(ingested), _whole(checked), settings)
+        choice = steps.features(_whole(ingested), _whole(checked), registry, settings)
+        if choice.rival:  # a new shape that does not win gives way to a refresh of the old one
+            choice = steps.contest(_whole(choice), _whole(ingested))
+        prepared = choice.prepared
 
         checkpoint(f"Fitting {', '.join(solvers)}")
         # Bound to a function, the problem travels whole, so Prefect is told its source.
         solve = partial(try_solver, prepared=prepared, tuning=settings.tuning)
-        source = collect_task_run_inputs_sync(prepared, max_depth=0)
+        source = collect_task_run_inputs_sync(choice, max_depth=0)
         submit = partial(runner.submit, steps.fit, dependencies={"solve": source})
         with single_threaded_blas():
             futures = [submit({"solver": each, "solve": solve}) for each in solvers]
@@ -114,9 +117,9 @@ def _pipeline(data: Sequence[str], settings: Training, progress: Progress) -> di
     progress.model_file = origin.folder / "model" / MODEL_FILE
 
     notices = [*prepared.notices, *checked.notices, *solver_notices(attempts)]
-    identity = gate.identity(evaluation.selected, ingested, settings)
+    identity = gate.identity(evaluation.selected, ingested, settings, choice.specification)
     with registry.lock():
-        decision = steps.decide(_whole(evaluation), registry, identity)
+        decision = steps.decide(_whole(evaluation), registry, identity, choice.remark)
         progress.run = run = Run(name, origin.when, ingested, evaluation, decision, notices)
         report = steps.report(_whole(run), origin.folder, wait_for=[decision])
         tracked = steps.track(
@@ -125,6 +128,7 @@ def _pipeline(data: Sequence[str], settings: Training, progress: Progress) -> di
             _whole(origin),
             identity,
             _whole(checked),
+            _whole(choice),
             wait_for=[decision, report],
         )
     progress.model_file, progress.result = None, results.trained(run, *tracked, report)

@@ -61,10 +61,7 @@ class Ingested:
         """The training and held-out rows with a shape's bases. It is cached like the first pass."""
         if not shape.needs_own_summary:
             return self.train, self.test
-        # Penalties play no part in a summary, so they stay out of its key.
-        bases = tuple(Basis(basis.axes) for basis in shape.bases)
-        bare = Shape(bases, log_target=shape.log_target, log_offset=shape.log_offset)
-        plan = Plan(replace(self.schema, shape=bare), folds=folds or bool(self.split), shaped=True)
+        plan = shaped_plan(replace(self.schema, shape=shape), folds=folds or bool(self.split))
         summary = _summarise(self.dataset, plan, self.split, list(self.timelines.values()))
         train, test = _sides(summary, self.split)
         return train[0], test[0] if test else None
@@ -124,6 +121,14 @@ def ingest(
     )
     refuse_too_many_levels(schema, ingested.everything.levels)
     return ingested
+
+
+def shaped_plan(schema: Schema, *, folds: bool) -> Plan:
+    """Penalties play no part in a summary, so they stay out of its key."""
+    shape = schema.shape
+    bases = tuple(Basis(basis.axes) for basis in shape.bases)
+    bare = Shape(bases, log_target=shape.log_target, log_offset=shape.log_offset)
+    return Plan(replace(schema, shape=bare), folds=folds, shaped=True)
 
 
 def _summarise(dataset: Dataset, plan: Plan, split: Split | None, each: list[Timeline]) -> Summary:

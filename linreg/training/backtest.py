@@ -2,22 +2,27 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint, single_threaded_blas
 from linreg.base.settings import Names, Objective, Replay, Roles, days, each_name
+from linreg.features import refuse_unloggable, shape_of
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.errors import squared_error
 from linreg.summaries.gathering import merged_by_time, timelines
 from linreg.summaries.ingest import with_schema
+from linreg.summaries.layout import TARGET
 from linreg.summaries.learning import learn_design
 from linreg.summaries.moments import Moments
 from linreg.summaries.notices import notices_of, similar_levels
@@ -26,18 +31,23 @@ from linreg.summaries.split import Timeline
 from linreg.summaries.summary import Summary
 from linreg.terms.design import Design
 from linreg.terms.schema import Schema
+from linreg.terms.shape import Shape
+from linreg.training import logged_replay
 from linreg.training.diagnostics import refit
+from linreg.training.frozen import GROWTH
+from linreg.training.periods import Periods
 
 _MONTH_DAYS = 30.44
 
+_Train = Callable[[Moments], tuple[Design, Floats]]
 
-@dataclass(frozen=True)
-class Periods:
-    schema: Schema
-    starts: Floats
-    moments: list[Moments]
-    length: float | None  # in days; None where each distinct number is a period
-    notices: list[str]
+
+class _Turn(NamedTuple):
+    """One model of a policy."""
+
+    seen: Moments
+    span: range  # the periods that it trains on
+    scored: range
 
 
 @dataclass(frozen=True)
@@ -60,18 +70,18 @@ def read_periods(dataset: Dataset, roles: Roles, period: str | None) -> Periods:
     if roles.time is None:
         raise InputError("a backtest needs `time`")
 
-    def summarise(schema: Schema) -> tuple[Summary, tuple[Floats, float | None]]:
+    def summarise(schema: Schema) -> tuple[Summary, tuple[list[Timeline], Floats, float | None]]:
         each = timelines(dataset, schema)
         edges, length = _edges(schema, Timeline.merge(each), period)
-        return merged_by_time(dataset, Plan(schema), each, edges.tolist()), (edges, length)
+        return merged_by_time(dataset, Plan(schema), each, edges.tolist()), (each, edges, length)
 
-    schema, (summary, (edges, length)) = with_schema(dataset, roles, summarise)
+    schema, (summary, (each, edges, length)) = with_schema(dataset, roles, summarise)
     moments = [piece.moments() for piece in summary.slices]
     starts = edges[np.searchsorted(edges, [piece.first for piece in summary.slices], "right") - 1]
     notices = notices_of(dataset, schema, summary) + similar_levels(
         schema, Moments.merge(moments), roles.similar_levels
     )
-    return Periods(schema, starts, moments, length, notices)
+    return Periods(dataset, schema, each, starts, moments, length, notices)
 
 
 def _edges(schema: Schema, timeline: Timeline, period: str | None) -> tuple[Floats, float | None]:
@@ -116,7 +126,12 @@ def _suitable_period(span: float) -> float:
 
 
 def replay(
-    periods: Periods, settings: Replay, objective: Objective, similar: str | None
+    periods: Periods,
+    settings: Replay,
+    objective: Objective,
+    similar: str | None,
+    *,
+    auto: bool = False,
 ) -> Backtest:
     """Before each period, every policy retrains on what it may see; that period then scores it."""
     l1, l2 = objective.l1, objective.l2
@@ -125,9 +140,6 @@ def replay(
             "a backtest replays least squares with fixed penalties, not auto or student-t"
         )
     moments = periods.moments
-    learn: Callable[[Moments], Design] = partial(
-        learn_design, periods.schema, similar_levels=similar
-    )
     enough = 5 * (len(periods.schema.numbers) + len(periods.schema.categories) + 1)
     first = max(
         len(moments) // 12, 1 + int(np.searchsorted(np.cumsum([m.rows for m in moments]), enough))
@@ -137,28 +149,82 @@ def replay(
             f"too few rows to replay: the first model needs {enough}, and a period must follow"
         )
 
-    def trained(seen: Moments) -> tuple[Design, Floats]:
-        checkpoint("replaying")
-        design = learn(seen)
-        return design, refit(design, seen, l1, l2)
+    refuse_unloggable(periods.before(len(moments)), periods.schema.shape)
+    windows = _windows(periods, settings.windows)
+    errors: dict[str, list[float]] = defaultdict(list)
+    for shape, scored in _stages(periods, first, similar, auto=auto):
+        learn = partial(learn_design, replace(periods.schema, shape=shape), similar_levels=similar)
+        # The model that is never retrained keeps the first shape to the end.
+        is_first = scored.start == first
+        shaped = periods.shaped(shape, len(moments) if is_first else scored.stop)
+        start = Moments.merge(shaped[: scored.start])
+        growing = accumulate(shaped[scored.start : scored.stop - 1], _joined, initial=start)
+        policies = {"expanding": _each_period(growing, np.zeros(len(moments), int), scored)}
+        for name, reach in windows.items():
+            policies[f"sliding {name}"] = _each_period(
+                _sliding(shaped, reach, scored), reach, scored
+            )
+        if is_first:
+            policies["never"] = iter([_Turn(start, range(first), range(first, len(moments)))])
 
-    def scored(histories: Iterator[Moments]) -> Floats:
-        return np.array(
-            [
-                squared_error(*trained(seen), now)
-                for seen, now in zip(histories, moments[first:], strict=False)
-            ]
-        )
+        def train(
+            seen: Moments, learn: Callable[[Moments], Design] = learn
+        ) -> tuple[Design, Floats]:
+            checkpoint("replaying")
+            design = learn(seen)
+            return design, refit(design, seen, l1, l2)
 
-    with single_threaded_blas():
-        start = Moments.merge(moments[:first])
-        errors = {"expanding": scored(accumulate(moments[first:], _joined, initial=start))}
-        for name, reach in _windows(periods, settings.windows).items():
-            errors[f"sliding {name}"] = scored(_sliding(moments, reach, first))
-        once = trained(start)
-        errors["never"] = np.array([squared_error(*once, now) for now in moments[first:]])
+        with single_threaded_blas():
+            if shape.log_target:
+                found = _scored_on_rows(policies.values(), train, periods, scored.stop)
+            else:
+                found = [_scored_on_moments(turns, train, shaped) for turns in policies.values()]
+        for name, each in zip(policies, found, strict=True):
+            errors[name].extend(each)
     weights = np.array([each.weight for each in moments[first:]])
-    return Backtest(periods.schema, periods.starts[first:], weights, errors, periods.notices)
+    by_policy = {name: np.array(each) for name, each in errors.items()}
+    return Backtest(periods.schema, periods.starts[first:], weights, by_policy, periods.notices)
+
+
+def _stages(
+    periods: Periods, first: int, similar: str | None, *, auto: bool
+) -> Iterator[tuple[Shape, range]]:
+    """Each shape, found on earlier rows alone, and the periods that it serves."""
+    rows, count = np.cumsum([each.rows for each in periods.moments]), len(periods.moments)
+    lowest = np.array([each.low[TARGET] for each in periods.moments])
+    while first < count:
+        shape, ends = shape_of(periods.before(first), similar, auto=auto), [count]
+        if shape.searched_rows:
+            ends.append(1 + int(np.searchsorted(rows, GROWTH * rows[first - 1])))
+        if shape.log_target:
+            ends.extend(1 + np.flatnonzero(lowest + shape.log_offset <= 0)[:1])
+        yield shape, range(first, first := min(ends))
+
+
+def _each_period(seen: Iterator[Moments], reach: np.ndarray, scored: range) -> Iterator[_Turn]:
+    for moments, now in zip(seen, scored, strict=True):
+        yield _Turn(moments, range(reach[now], now), range(now, now + 1))
+
+
+def _scored_on_moments(turns: Iterator[_Turn], train: _Train, shaped: Sequence[Moments]) -> Floats:
+    errors: list[float] = []
+    for turn in turns:
+        model = train(turn.seen)
+        errors += (squared_error(*model, shaped[now]) for now in turn.scored)
+    return np.array(errors)
+
+
+def _scored_on_rows(
+    policies: Iterable[Iterator[_Turn]], train: _Train, periods: Periods, end: int
+) -> list[Floats]:
+    earlier, models = logged_replay.EarlierRows(periods, end - 1), []
+    for turns in policies:
+        by_period: dict[int, logged_replay.Logged] = {}
+        for turn in turns:
+            model = earlier.complete(*train(turn.seen), turn.seen, turn.span)
+            by_period |= dict.fromkeys(turn.scored, model)
+        models.append(by_period)
+    return logged_replay.squared_errors(periods, models)
 
 
 def _joined(older: Moments, newer: Moments) -> Moments:
@@ -191,11 +257,11 @@ def _windows(periods: Periods, asked: Names) -> dict[str, np.ndarray]:
     }
 
 
-def _sliding(moments: Sequence[Moments], reach: np.ndarray, first: int) -> Iterator[Moments]:
+def _sliding(moments: Sequence[Moments], reach: np.ndarray, scored: range) -> Iterator[Moments]:
     """Each window as the merge of an older part and a newer one. Subtracting would lose digits."""
     older: dict[int, Moments] = {}  # from each period up to the last rebuild
     newer: list[Moments] = []
-    for now in range(first, len(moments)):
+    for now in scored:
         if reach[now] in older:
             newer = [Moments.merge([*newer, moments[now - 1]])]
         else:

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,14 @@ import numpy as np
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, listed, number, quoted
 from linreg.base.parallel import ordered_map
+from linreg.model.fitted import Model
 from linreg.schema.chunk import PendingChunk, loose, matching, not_among
 from linreg.sources.partition import Partition
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.scan import plain_table, usable
 from linreg.summaries.split import Timeline
 from linreg.summaries.summary import Sample, sample_size, smallest
+from linreg.terms.rows import Rows
 from linreg.terms.schema import Batch
 from linreg.training.column_checks import column_problems, lacking_targets, respellings
 from linreg.training.gate import Champion
@@ -218,17 +220,28 @@ def _champion_error(batch: Batch, champion: Champion, ingested: Ingested) -> Ite
                 "in the new rows, as if a column had been sorted or shifted on its own"
             )
         return
-    outside = np.fmax(np.fmax(rows.numbers - design.high, design.low - rows.numbers), 0)
-    pushes = np.sqrt(np.mean(outside**2, axis=0)) * np.abs(model.estimates[: len(design.numbers)])
-    blamed = (
-        design.numbers[int(pushes.argmax())].name
-        if pushes.max(initial=0) > rmse / 4
-        else design.target
-    )
     yield (
         f"the champion's RMSE on its new rows is {number(rmse)}, against {number(usual)} usually; "
-        f"look at column {quoted(blamed)}"
+        f"look at column {quoted(_blamed(model, rows, rmse))}"
     )
+
+
+def _blamed(model: Model, rows: Rows, rmse: float) -> str:
+    """The number whose values beyond its range account for the error, or else the target."""
+    design, predictions = model.design, model.predict_rows(rows)
+    within = np.clip(rows.numbers, design.low, design.high)
+    excess, pushes = np.abs(rows.numbers - within), np.zeros(len(design.numbers))
+    in_bases = {at for basis in design.shape.bases for at in basis.numbers}
+    for at in np.flatnonzero((excess > 0).any(axis=0)):
+        mended = rows.numbers.copy()
+        mended[:, at] = within[:, at]
+        moves = predictions - model.predict_rows(replace(rows, values=mended))
+        pushes[at] = math.sqrt(np.mean(moves**2))
+        if at in in_bases:  # a curve is level out there, so it errs without being pushed
+            far = np.mean(excess[:, at] > (design.high[at] - design.low[at]) / 2)
+            pushes[at] = max(pushes[at], rmse * math.sqrt(far))
+    is_pushed = pushes.max(initial=0) > rmse / 4
+    return design.numbers[int(pushes.argmax())].name if is_pushed else design.target
 
 
 def _are_unrelated(predictions: Floats, targets: Floats, usual: float) -> bool:

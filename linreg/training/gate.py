@@ -11,10 +11,13 @@ from linreg.fitting import Fit
 from linreg.inference.coefficients import readable_coefficients, standardising_factors
 from linreg.model.fitted import Model
 from linreg.schema.chunk import loose, not_among
-from linreg.solvers.degeneracy import leaking_terms
 from linreg.summaries.ingest import Ingested
+from linreg.terms.bases import Levels
 from linreg.terms.design import Design
+from linreg.terms.schema import Schema
+from linreg.training.frozen import Frozen
 from linreg.training.holdout import Evaluation
+from linreg.training.leaks import leaks
 from linreg.training.paired_errors import Comparison, compare
 from linreg.training.settings import Training
 
@@ -53,9 +56,9 @@ class Identity(NamedTuple):
     signature: str  # the same for two runs that must give the same model
 
 
-def identity(fit: Fit, ingested: Ingested, settings: Training) -> Identity:
-    assert ingested.test is not None
-    schema, objective = fit.prepared.schema, fit.prepared.objective
+def specification(schema: Schema, settings: Training, *, as_written: bool = False) -> str:
+    """A digest of what was asked for; `as_written` gives that of `shape=linear`."""
+    objective = settings.objective
     terms = {
         tuple(
             tuple(loose(factor.name) for factor in part) for part in (term.numbers, term.categories)
@@ -64,14 +67,43 @@ def identity(fit: Fit, ingested: Ingested, settings: Training) -> Identity:
     }
     roles = (loose(schema.target), loose(schema.weight or ""), schema.intercept)
     aim = (objective.l1, objective.l2, objective.noise, settings.holdout.window)
-    specification = digest(sorted(terms), roles, aim)[:16]
+    shaping = [*_by_hand(schema), *["auto"] * (settings.searches_shape and not as_written)]
+    return digest(sorted(terms), roles, aim, *shaping)[:16]
+
+
+def _by_hand(schema: Schema) -> list[str]:
+    shape = schema.shape
+    bases = (
+        ":".join(
+            loose(schema.categories[axis.category].name)
+            if isinstance(axis, Levels)
+            else f"{type(axis).__name__} {loose(schema.numbers[axis.number].name)}"
+            for axis in basis.axes
+        )
+        for basis in shape.bases
+    )
+    only_in_bases = (
+        f"no {loose(term.name)}"
+        for term, ridge in zip(
+            schema.terms, (*shape.slope_ridges, *shape.category_ridges), strict=False
+        )
+        if ridge
+    )
+    return sorted([*bases, *only_in_bases, *[f"log {shape.log_offset:g}"] * shape.log_target])
+
+
+def identity(fit: Fit, ingested: Ingested, settings: Training, spec: str) -> Identity:
+    assert ingested.test is not None
+    schema, objective = fit.prepared.schema, fit.prepared.objective
     tuning = None if fit.solver == "analytic" else settings.tuning
     how = (fit.solver, tuning, objective, len(fit.estimates))
     sides = (ingested.train.checksum, ingested.test.checksum)
     # The checksums pass over volatile columns, which matter if they are features.
     unseen = fit.prepared.problem.design.required & set(schema.volatile)
     files = sorted(ingested.digests.values()) if unseen else []
-    return Identity(specification, digest(specification, sides, how, files)[:16])
+    is_found = schema.shape.searched_rows or schema.shape.bases
+    shape = [Frozen.of(schema.shape, schema).fingerprint()] if is_found else []
+    return Identity(spec, digest(spec, sides, how, files, *shape)[:16])
 
 
 def decide(
@@ -121,8 +153,8 @@ def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> 
     if champion.is_held:
         reason = f"The champion was rolled back to {name}, and stays until `linreg promote` is run"
         advice = ""
-    elif leaks := _unasked_leaks(evaluation, design):
-        reason = f"The new column {listed(leaks)} all but equals the target, and may be leakage"
+    elif suspects := _unasked_leaks(evaluation, design):
+        reason = f"The new column {listed(suspects)} all but equals the target, and may be leakage"
     elif unable or (comparison is None and routine and not shrunk):
         return _against_baseline(
             evaluation, unable or "Too few held-out rows are known to be new to the champion"
@@ -165,8 +197,12 @@ def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> 
 def _unasked_leaks(evaluation: Evaluation, before: Design) -> list[str]:
     """Suspect columns that became features only by turning up in the table."""
     prepared, known = evaluation.selected.prepared, _terms(before)
-    leaks = [] if prepared.schema.only_columns is None else leaking_terms(prepared.problem)
-    return [name for name in not_among(leaks, known) if not_among(name.split("=")[:1], known)]
+    if prepared.schema.only_columns is None or not not_among(
+        _terms(evaluation.train.design), known
+    ):
+        return []
+    found = not_among(leaks(evaluation.train), known)
+    return [name for name in found if not_among(name.split("=")[:1], known)]
 
 
 def _terms(design: Design) -> list[str]:
@@ -179,6 +215,8 @@ def _difference(ours: Design, theirs: Design) -> str:
         for verb, one, other in (("adds", ours, theirs), ("drops", theirs, ours))
         if (names := not_among(_terms(one), _terms(other)))
     ]
+    if not parts and ours.shape != theirs.shape:
+        return "its shape"
     return "; ".join(parts) or "its weights, intercept, penalty, noise or window"
 
 

@@ -31,6 +31,12 @@ class Comparison(NamedTuple):
     def change(self) -> float:
         return self.challenger / self.champion - 1 if self.champion else 0.0
 
+    @property
+    def margin(self) -> str:
+        return (
+            f"{self.measure} {self.change:+.1%}; 95% interval {self.low:+.1%} to {self.high:+.1%}"
+        )
+
     def __str__(self) -> str:
         periods = f" in {self.periods} periods" if self.periods else ""
         return (

@@ -3,7 +3,7 @@
 import secrets
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,18 +13,18 @@ from prefect import get_run_logger
 from linreg.base.errors import ServiceError
 from linreg.base.parallel import checkpoint
 from linreg.base.storage import writing
-from linreg.features import Prepared, prepare
 from linreg.fitting import Fit
 from linreg.report import formatting, pages, story
 from linreg.summaries import ingest as ingestion
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested
-from linreg.training import gate, holdout
+from linreg.training import gate, holdout, reshaping
 from linreg.training.ledger import digests_of
+from linreg.training.reshaping import Choice
 from linreg.training.review import Review, review
 from linreg.training.run import Run
 from linreg.training.settings import Training
-from linreg_tasks import pyfunc, tracking
+from linreg_tasks import pyfunc, shape_notes, tracking
 from linreg_tasks.declaring import step
 from linreg_tasks.memory import recall
 from linreg_tasks.registry import Registry
@@ -56,14 +56,26 @@ def check(ingested: Ingested, registry: Registry, settings: Training) -> Review:
 
 
 @step("features", "build features", reads=True)
-def features(ingested: Ingested, checked: Review, settings: Training) -> Prepared:
+def features(ingested: Ingested, checked: Review, registry: Registry, settings: Training) -> Choice:
     checkpoint("Building features")
-    prepared = prepare(
-        ingested, settings.objective, checked.similar_levels, settings.searches_shape
-    )
+    experiment, champion, notes = registry.experiment, None, None
+    if reshaping.is_remembered(ingested, settings):
+        with experiment.store.failing_clearly(), registry.lock():
+            champion = registry.champion()
+            notes = shape_notes.read(experiment, gate.specification(ingested.schema, settings))
+    choice = reshaping.propose(ingested, settings, checked.similar_levels, champion, notes)
+    prepared = choice.prepared
     fates = story.column_fates(ingested.schema, prepared.problem.design)
     _say("\n".join([*(f"{name}: {fate}" for name, fate in fates[:200]), *prepared.notices]))
-    return prepared
+    return choice
+
+
+@step("contest", "compare the new shape with the old", reads=True)
+def contest(choice: Choice, ingested: Ingested) -> Choice:
+    checkpoint("Comparing shapes")
+    choice = reshaping.contest(choice, ingested)
+    _say(choice.remark)
+    return choice
 
 
 @step("fit", "fit {solver}", reads=True)
@@ -86,13 +98,14 @@ def evaluate(fits: Sequence[Fit], ingested: Ingested, folder: Path) -> holdout.E
 
 @step("gate", "compare with champion")
 def decide(
-    evaluation: holdout.Evaluation, registry: Registry, identity: gate.Identity
+    evaluation: holdout.Evaluation, registry: Registry, identity: gate.Identity, remark: str
 ) -> gate.Decision:
     with registry.experiment.store.failing_clearly():
         registry.finish_interrupted()
         champion, identical = registry.champion(), registry.identical_version(identity.signature)
         deleted = None if champion else registry.champion_version()
     decision = gate.decide(evaluation, identity.specification, champion, identical, deleted)
+    decision = replace(decision, reason=f"{decision.reason} {remark}".strip())
     _say(f"{decision.outcome}: {decision.reason}")
     return decision
 
@@ -129,7 +142,12 @@ class Origin:
 
 @step("track", "track and register in MLflow")
 def track(
-    run: Run, registry: Registry, origin: Origin, identity: gate.Identity, checked: Review
+    run: Run,
+    registry: Registry,
+    origin: Origin,
+    identity: gate.Identity,
+    checked: Review,
+    choice: Choice,
 ) -> tuple[str, int, int | None]:
     """The MLflow run's id, the model's version and the champion's."""
     checkpoint("Tracking in MLflow")
@@ -147,6 +165,8 @@ def track(
             before = registry.champion_version()
             version = registry.carry_out(run, identity, parent)
             is_carried_out = True
+            if choice.notes:  # only now, so that a run cut short searches again
+                shape_notes.write(experiment, choice.asked, choice.notes)
             tracking.log_decision(
                 experiment, parent.run_id, decision.outcome, decision.reason, version
             )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from support import houses, linreg, save
+from support import bends, houses, linreg, save
 
 
 def test_policies_equal_refitting_by_hand():
@@ -37,3 +37,41 @@ def test_periods_can_be_calendar_months():
     result = linreg("backtest", save(table), *options, "--json").json
     assert result["periods"][:3] == ["2024-02-01", "2024-03-01", "2024-04-01"]
     assert result["policies"]["sliding 2mo"] == result["policies"]["sliding 2 periods"]
+
+
+def daily(table, days=24):
+    return table.assign(date=pd.date_range("2024-01-01", periods=days).repeat(len(table) // days))
+
+
+def period_errors(table, *options, target="y"):
+    options = ("--target", target, "--time", "date", "--windows", "7d", "--json", *options)
+    policies = linreg("backtest", save(table), *options).json["policies"]
+    return {name: np.array(each["period_rmse"]) for name, each in policies.items()}
+
+
+def test_the_default_finds_shapes_in_earlier_rows_alone():
+    table = daily(bends(4800))
+    shaped, linear = period_errors(table), period_errors(table, "--shape", "linear")
+    assert all((shaped[name] < 0.6 * linear[name]).all() for name in shaped)
+    # Its twelfth day is changed, and with it the ones that follow.
+    later = table.date >= "2024-01-12"
+    changed = period_errors(table.assign(y=table.y.mask(later, table.y + 9 * table.z**2)))
+    for name, errors in changed.items():
+        np.testing.assert_allclose(errors[:-13], shaped[name][:-13], rtol=1e-9)
+        assert errors[-13] > 5 * shaped[name][-13]
+    assert changed["expanding"][-1] < 0.8 * changed["never"][-1]
+
+
+def test_a_logged_target_is_scored_in_its_own_units():
+    table = daily(bends(2400)).assign(y=lambda t: np.exp(t.y / 3))
+    found = period_errors(table, "--features", "x,z", target="log(y)")
+    design, day = np.column_stack([np.ones(2400), table.x, table.z]), table.index // 100
+    for policy, start, end in (("expanding", 0, 23), ("sliding 7d", 16, 23), ("never", 0, 2)):
+        seen = (day >= start) & (day < end)
+        bare = np.exp(design @ np.linalg.lstsq(design[seen], np.log(table.y[seen]))[0])
+        misses = bare * table.y[seen].sum() / bare[seen].sum() - table.y
+        assert found[policy][-1] == pytest.approx(np.mean(misses[day == 23] ** 2) ** 0.5)
+    table.loc[day == 9, "y"] = 0
+    assert all(np.isfinite(each).all() for each in period_errors(table).values())
+    options = ("--target", "log(y)", "--time", "date")
+    assert "line 902" in linreg("backtest", "table.csv", *options).error

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from linreg.base.settings import Objective, Tuning
+from linreg.features import prepare
+from linreg.fitting import run_solver
 from linreg.training.checks import check
 from linreg.training.gate import Champion
 from linreg.training.ledger import Ledger
 from linreg.training.volatility import newly_volatile
-from support import FLIGHTS, houses, ingested, save, trained
+from support import FLIGHTS, bends, houses, ingested, save
 
 FEATURES = ("dep_delay", "distance", "hour", "carrier", "origin")
 SAMPLE = pd.read_csv(FLIGHTS).sort_values(["month", "day"], kind="stable")
@@ -41,23 +44,24 @@ def delivered(weeks, layout, **roles):
     return ingested("data", "arr_delay", cache="cache", features=FEATURES, **roles)
 
 
-def memory_of(data):
-    fit = trained(data)
+def memory_of(data, shape=True):
+    fit = run_solver("analytic", prepare(data, Objective(), None, shape), Tuning())
     return Ledger.of(data), Champion(1, fit.model, "", fit.rmse, False)
 
 
-@pytest.mark.parametrize("layout", ["folder", "growing"])
-def test_real_weeks_pass(layout):
-    memory = memory_of(delivered(WEEKS[:6], layout))
+@pytest.mark.parametrize(("layout", "auto"), [("folder", 0), ("growing", 0), ("folder", 1)])
+def test_real_weeks_pass(layout, auto):
+    memory = memory_of(delivered(WEEKS[:6], layout), bool(auto))
     for count in range(7, 31):  # through February's blizzard and the storms of June and July
         data = delivered(WEEKS[:count], layout)
         assert check(data, *memory, None) == []
-        memory = memory_of(data)
+        memory = memory_of(data, memory[1].model.design.shape)
 
 
 @pytest.mark.parametrize("layout", ["folder", "growing"])
-def test_each_fault_is_found_and_named(layout):
-    memory = memory_of(delivered(WEEKS[:12], layout))
+@pytest.mark.parametrize("auto", [False, True])
+def test_each_fault_is_found_and_named(layout, auto):
+    memory = memory_of(delivered(WEEKS[:12], layout), auto)
     for name, (spoil, words) in FAULTS.items():
         findings = check(delivered([*WEEKS[:12], spoil(WEEKS[12])], layout), *memory, None)
         assert findings, name
@@ -148,3 +152,20 @@ def test_only_columns_that_change_in_known_rows_are_volatile(rows):
     assert volatile(table, houses(rows, 1, "2025-01-01")) == []
     coarse = [houses(rows, year, f"{year}-01-01").round(-4) for year in (2024, 2025)]
     assert volatile(*(each.drop(columns=["area", "rooms"]) for each in coarse)) == []
+
+
+@pytest.mark.parametrize("target", ["y", "log(y)"])
+def test_a_shaped_champion_blames_the_right_column(target):
+    def deliver(day, change=lambda table: table):
+        table = bends(1000, day).assign(y=lambda t: 1000 * np.exp(t.y / 9))
+        save(change(table.assign(x=table.x + 100, z=table.z + 100)), f"data/{day}.csv")
+        return ingested("data", target, cache="cache")
+
+    memory = memory_of([deliver(day) for day in range(3)][-1])
+    assert memory[1].model.design.shape.bases
+    assert check(deliver(3), *memory, None) == []
+    for name, shift in (("x", 12), ("z", 12), ("y", 400)):
+        spoilt = deliver(3, lambda t, name=name, shift=shift: t.assign(**{name: t[name] + shift}))
+        [finding] = check(spoilt, *memory, None)
+        assert finding.problem.endswith(f"look at column '{name}'")
+    assert 350 < float(finding.problem.split(" is ")[1].split(", ")[0]) < 450

@@ -118,12 +118,14 @@ def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> Non
         from linreg_tasks.workspace import Workspace
 
     roles, settings, name = parse(Roles, options), parse(Replay, options), model_name(options)
+    objective = parse(Objective, options)
+    auto = roles.searches_shape(objective, by_default=True)
     files, workspace = discover(locations(options.get("data"))), Workspace.here()
     _refuse_overwriting(output, files)
     with progress("Reading the data"):
         dataset = Dataset(files, parse(Reading, options), Cache(workspace.folder("cache")))
         periods = read_periods(dataset, roles, settings.period)
-        result = replay(periods, settings, parse(Objective, options), roles.similar_levels)
+        result = replay(periods, settings, objective, roles.similar_levels, auto=auto)
     output = output or workspace.folder("reports") / f"{name}-backtest.html"
     write_atomically(output, pages.backtest_page(name, result).encode())
     if as_json:
