@@ -119,7 +119,7 @@ def _pipeline(data: Sequence[str], settings: Training, progress: Progress) -> di
     notices = [*prepared.notices, *checked.notices, *solver_notices(attempts)]
     identity = gate.identity(evaluation.selected, ingested, settings, choice.specification)
     with registry.lock():
-        decision = steps.decide(_whole(evaluation), registry, identity, choice.remark)
+        decision = steps.decide(_whole(evaluation), registry, identity, _whole(choice))
         progress.run = run = Run(name, origin.when, ingested, evaluation, decision, notices)
         report = steps.report(_whole(run), origin.folder, wait_for=[decision])
         tracked = steps.track(

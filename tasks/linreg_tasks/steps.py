@@ -98,14 +98,14 @@ def evaluate(fits: Sequence[Fit], ingested: Ingested, folder: Path) -> holdout.E
 
 @step("gate", "compare with champion")
 def decide(
-    evaluation: holdout.Evaluation, registry: Registry, identity: gate.Identity, remark: str
+    evaluation: holdout.Evaluation, registry: Registry, identity: gate.Identity, choice: Choice
 ) -> gate.Decision:
     with registry.experiment.store.failing_clearly():
         registry.finish_interrupted()
         champion, identical = registry.champion(), registry.identical_version(identity.signature)
         deleted = None if champion else registry.champion_version()
     decision = gate.decide(evaluation, identity.specification, champion, identical, deleted)
-    decision = replace(decision, reason=f"{decision.reason} {remark}".strip())
+    decision = replace(decision, reason=f"{decision.reason} {choice.remark}".strip())
     _say(f"{decision.outcome}: {decision.reason}")
     return decision
 
