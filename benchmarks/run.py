@@ -19,6 +19,7 @@ os.environ |= {
 def main() -> None:
     import accuracy
     import commands
+    import intervals
     import library
     import nightly
     import shapes
@@ -41,7 +42,7 @@ def main() -> None:
             shapes.accuracy_aside,
             shapes.accuracy_development,
         ),
-        *(library.summary_cost, library.calls, commands.every_command),
+        *(library.summary_cost, library.calls, commands.every_command, intervals.coverage),
     ]
     by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
     if unknown := set(sys.argv[1:]) - set(by_name):

@@ -21,6 +21,7 @@ from linreg.base.options import parse
 from linreg.base.settings import Objective, Reading, Roles, SolverName, Tuning
 from linreg.features import Prepared, prepare, prepare_matrix, prepare_summary
 from linreg.fitting import Fit, run_only_solver
+from linreg.inference.unseen_errors import sample_of, sample_places
 from linreg.model.fitted import Model
 from linreg.schema.columns import Column
 from linreg.sources.memory import MemoryTable
@@ -28,12 +29,16 @@ from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
 from linreg.summaries.matrices import matrix_schema, summarise_matrix
 from linreg.summaries.scan import Plan, scan
+from linreg.summaries.stream import SourceRows
 from linreg.summaries.summary import Slice
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
 from linreg.terms.schema import Schema, as_chunk
 
 _TARGET, _WEIGHT = "(target)", "(weight)"
+
+# Gives a copy of some rows to calibrate intervals on, which the caller cannot change later.
+_Sampler = Callable[[], Rows]
 
 
 class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -84,12 +89,17 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> Any:
+        if hasattr(self, "fit_") and self.fit_.sample:
+            _ = self.fit_.model  # a pickle holds its intervals in place of the rows
+        return super().__getstate__()
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         objective, tuning = self._settings(Objective), self._settings(Tuning)
         if self.solver not in (names := get_args(SolverName)):
             raise InputError(f"solver must be one of {', '.join(names)}, not {self.solver!r}")
-        prepared = self._prepare(X, y, sample_weight, objective)
-        return self._adopt(run_only_solver(self.solver, prepared, tuning))
+        prepared, sample = self._prepare(X, y, sample_weight, objective)
+        return self._adopt(run_only_solver(self.solver, prepared, tuning), sample)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Adds rows. The result is the exact fit to all rows so far, whichever the solver."""
@@ -97,8 +107,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if objective.noise != "normal" or objective.robust_errors:
             raise InputError("Student-t noise and robust errors need all rows at once; use fit")
         if not hasattr(self, "fit_"):
-            prepared = self._prepare(X, y, sample_weight, objective)
-            return self._adopt(run_only_solver("analytic", prepared, Tuning()))
+            prepared, sample = self._prepare(X, y, sample_weight, objective)
+            return self._adopt(run_only_solver("analytic", prepared, Tuning()), sample)
         schema = self.fit_.prepared.schema
         if schema.shape.log_target:
             raise InputError("a logged target needs all rows at once; use fit")
@@ -133,10 +143,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_interval(self, X: Any, level: float = 0.95, *, of_mean: bool = False) -> Floats:
         """Each row's lower and upper bound: for a new value or, with `of_mean`, for its mean."""
-        model = self.model_
-        spread = self._by_batch(partial(model.spread, of_mean=of_mean), X)
-        margins = model.quantile(level, of_mean=of_mean) * spread
-        return np.asarray(self.predict(X)[:, None] + np.outer(margins, [-1, 1]))
+        return self._by_batch(partial(self.model_.bounds, level=level, of_mean=of_mean), X)
 
     def explain(self, X: Any) -> Any:
         """A data frame of `effect:(base)` and each column's effect. A row adds up to `predict`."""
@@ -195,7 +202,9 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in values.items()}
         return parse(kind, plain)
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, objective: Objective) -> Prepared:
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, objective: Objective
+    ) -> tuple[Prepared, _Sampler]:
         if y is None:
             raise InputError("LinearRegression requires y to be passed, but the target y is None")
         asked = parse(
@@ -210,7 +219,9 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             rows = self._rows(X, y, sample_weight, reset=True)
             names = tuple(getattr(self, "feature_names_in_", ())) or self.n_features_in_
             schema = matrix_schema(names, _TARGET, bool(self.fit_intercept))
-            return prepare_matrix(schema, rows, objective, auto=auto)
+            prepared = prepare_matrix(schema, rows, objective, auto=auto)
+            some = rows[sample_places(*rows.numbers.shape)]
+            return prepared, partial(prepared.schema.shape.on_its_scale, some)
         table = MemoryTable.of(X).table
         self.n_features_in_, self.feature_names_in_ = (
             table.num_columns,
@@ -227,12 +238,19 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             intercept=bool(self.fit_intercept),
             similar_levels="keep",
         )
-        dataset = Dataset([MemoryTable(_with_roles(table, y, sample_weight))], Reading())
+        table = _with_roles(table, y, sample_weight)
+        dataset = Dataset([MemoryTable(table)], Reading())
         ingested = ingest(dataset, roles, None, folds=objective.is_searched)
-        return prepare(ingested, objective, "keep", auto)
+        prepared = prepare(ingested, objective, "keep", auto)
+        places = sample_places(prepared.train.rows, table.num_columns)
+        if sample_weight is not None:
+            places = np.flatnonzero(table[_WEIGHT].to_numpy())[places]
+        kept = [MemoryTable(table.take(places))]
+        stream = SourceRows(kept, prepared.schema, prepared.problem.design, None)
+        return prepared, partial(sample_of, stream, len(places))
 
-    def _adopt(self, fit: Fit) -> Self:
-        problem = fit.prepared.problem
+    def _adopt(self, fit: Fit, sample: _Sampler | None = None) -> Self:
+        problem, fit.sample = fit.prepared.problem, sample
         if self.robust_errors or problem.design.shape.log_target:
             _ = fit.model  # needs the rows
         problem.forget_rows()

@@ -1,12 +1,15 @@
 """From a problem to a fitted model."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from linreg.base.arrays import Floats
 from linreg.base.deferred import Deferred
@@ -14,9 +17,11 @@ from linreg.base.errors import InputError
 from linreg.base.settings import Objective, Roles, Tuning
 from linreg.base.timing import cpu_seconds
 from linreg.features import Prepared, prepare
+from linreg.inference.calibrating import calibration_of
 from linreg.inference.coefficients import coefficient_table
 from linreg.inference.explaining import explanation_of
 from linreg.inference.uncertainty import uncertainty_of
+from linreg.inference.unseen_errors import sample_of
 from linreg.model.fitted import Model
 from linreg.model.response import Response
 from linreg.solvers.problem import Solution, Status, Step, UnsupportedError
@@ -33,10 +38,15 @@ class Fit:
     prepared: Prepared = field(repr=False)
     solution: Solution = field(repr=False)
     seconds: float  # CPU time, with the factor that it needs
+    # Gives a fair sample of the training rows, also after the problem has forgotten them.
+    sample: Callable[[], Rows] | None = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"sample": None}
 
     def on(self, prepared: Prepared) -> "Fit":
         """Ties a fit that came back from another process to this one's problem."""
-        self.prepared = prepared
+        self.prepared, self.sample = prepared, _sampler(prepared)
         return self
 
     @property
@@ -67,6 +77,11 @@ class Fit:
         model = Model(self.solver, design, self.estimates, known, prepared.split, self.response)
         explain = partial(explanation_of, prepared.problem, self.solution, self.estimates)
         model.explained = Deferred(None, explain)
+        if self.sample and self.status != "diverged":
+            work = partial(
+                calibration_of, replace(model), prepared.problem, self.solution, self.sample
+            )
+            model.calibration, self.sample = Deferred(None, work), None
         return model
 
     def predict(self, rows: Rows) -> Floats:
@@ -143,7 +158,14 @@ def run_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit:
     with np.errstate(over="ignore", invalid="ignore"):  # diverging is a status
         solution = solve(prepared.problem, tuning)
     seconds = prepared.problem.factor_seconds + cpu_seconds() - start
-    return Fit(name, prepared, solution, seconds)
+    return Fit(name, prepared, solution, seconds, _sampler(prepared))
+
+
+def _sampler(prepared: Prepared) -> Callable[[], Rows] | None:
+    problem = prepared.problem
+    if prepared.split or problem.rows is None:  # a run that is split has a fair sample at hand
+        return problem.probe
+    return partial(sample_of, problem.rows, problem.moments.rows)
 
 
 def run_only_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit:

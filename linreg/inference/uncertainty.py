@@ -17,7 +17,7 @@ from linreg.terms.rows import Rows
 def uncertainty_of(
     problem: Problem, solution: Solution, coefficients: Floats, *, robust: bool
 ) -> Uncertainty | None:
-    """None where intervals would not be valid."""
+    """None where standard errors would not be valid."""
     count, factor = problem.moments.rows, problem.factor
     freedom = count - factor.rank
     if problem.penalised or solution.status != "converged" or freedom < 1:
@@ -37,9 +37,27 @@ def uncertainty_of(
         # A row of leverage 1 shows no residual, so what rests on it has no robust error.
         variances[spread.under(blind) / count**2 > 1e-8 * classical] = np.nan
     errors = np.where(identified(problem), np.sqrt(np.maximum(variances, 0)), np.nan)
+    whitening = None if problem.design.shape.log_target else space.row_map
     return Uncertainty(
-        space.row_map, count, freedom, variance, math.sqrt(noise), noise_freedom, errors, robust
+        whitening,
+        count,
+        freedom,
+        variance,
+        math.sqrt(noise),
+        noise_freedom,
+        errors,
+        robust,
+        _when_missing(problem, coefficients),
     )
+
+
+def _when_missing(problem: Problem, coefficients: Floats) -> Floats:
+    """What a number explains. Where training rows lacked it too, the noise already holds that."""
+    moments, count = problem.moments, len(problem.design.numbers)
+    gram, _ = moments.about(moments.means(), moments.incomplete)
+    spreads = np.sqrt(gram.diagonal()[:count].clip(0) / moments.weight)
+    spreads[problem.design.incomplete] = 0
+    return np.asarray((coefficients[:count] * spreads) ** 2)
 
 
 def identified(problem: Problem) -> Mask:

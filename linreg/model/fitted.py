@@ -16,6 +16,7 @@ from linreg.base.deferred import Deferred
 from linreg.base.errors import InputError
 from linreg.base.storage import damage, from_json, to_json, write_atomically
 from linreg.model.attribution import Attribution
+from linreg.model.calibration import Calibration
 from linreg.model.effects import of_design
 from linreg.model.explanation import Explanation, as_builtins
 from linreg.model.flags import row_flags
@@ -34,9 +35,11 @@ from linreg.terms.design import Design
 from linreg.terms.row_map import RowMap, blocks
 from linreg.terms.rows import Rows
 
+WHITENING_CELLS = 2_000_000  # the most that a calibrated model's file holds
+
 
 class Uncertainty(Struct):
-    whitening: RowMap  # a row's squared length over `rows` is its leverage
+    whitening: RowMap | None  # a row's squared length over `rows` is its leverage
     rows: int
     freedom: float  # of the t distribution that the coefficients' errors follow
     variance: float  # of the coefficients, per unit of leverage
@@ -44,6 +47,11 @@ class Uncertainty(Struct):
     noise_freedom: float
     standard_errors: Floats  # NaN where the data do not identify a coefficient
     robust: bool = False
+    when_missing: Floats | None = None  # the variance that each number adds by its absence
+
+    @property
+    def fits_in_a_file(self) -> bool:
+        return self.whitening is not None and self.whitening.matrix.size <= WHITENING_CELLS
 
 
 class _Version(Struct):
@@ -57,6 +65,7 @@ class Model(Struct):
     uncertainty: Uncertainty | None = None
     split: Split | None = None  # tells which rows it trained on
     response: Response | None = None  # for a logged target
+    calibration: Deferred[Calibration | None] = field(default_factory=lambda: Deferred(None))
     explained: Deferred[Explanation | None] = field(default_factory=lambda: Deferred(None))
 
     @property
@@ -121,30 +130,41 @@ class Model(Struct):
         predictions = self.predict_rows(rows)
         columns = {"prediction": predictions, "flags": row_flags(self.design, rows)}
         if interval is not None:
-            margins = self.quantile(interval) * self.spread(rows)
-            columns |= {"lower": predictions - margins, "upper": predictions + margins}
+            lower, upper = self.bounds(rows, interval).T
+            columns |= {"lower": lower, "upper": upper}
         return pa.table(columns | (effects(rows) if effects else {}))
 
-    def quantile(self, level: float, *, of_mean: bool = False) -> float:
-        """How many spreads an interval reaches to each side."""
-        from scipy.special import stdtrit
+    @property
+    def has_intervals(self) -> bool:
+        return bool(self.calibration.get() or (self.uncertainty and self.uncertainty.whitening))
 
+    def bounds(self, rows: Rows, level: float, *, of_mean: bool = False) -> Floats:
+        """Each row's lower and upper bound: for a new value, or for its mean."""
         if not 0 < level < 1:
             raise InputError("an interval's level lies between 0 and 1, such as 0.95")
-        known = self._known()
-        return float(stdtrit(known.freedom if of_mean else known.noise_freedom, (1 + level) / 2))
+        linear = self.design.apply(rows, self.estimates)
+        if of_mean or (calibration := self.calibration.get()) is None:
+            margins = self._classical_margins(rows, level, of_mean=of_mean)
+            return np.column_stack([linear - margins, linear + margins])
+        margins = calibration.margins(self.design, rows, linear, level)
+        bounds = self.response.moved(linear, margins) if self.response else linear + margins
+        if calibration.floor is not None:
+            bounds = np.maximum(bounds, calibration.floor)
+            bounds[0] = np.minimum(bounds[0], self.response(linear) if self.response else linear)
+        return bounds.T
 
-    def _known(self) -> Uncertainty:
-        if self.uncertainty is None:
+    def _classical_margins(self, rows: Rows, level: float, *, of_mean: bool) -> Floats:
+        from scipy.special import stdtrit
+
+        known, design = self.uncertainty, self.design
+        if known is None or known.whitening is None:
             raise InputError(
-                "this model has no valid intervals: it is penalised, did not converge, "
-                "or left no residual to measure the noise by"
+                "this model has no valid intervals for the mean, which need a converged fit "
+                "with no penalty, curve or logged target; leave out `of_mean`"
+                if of_mean
+                else "this model has no valid intervals: its fit left no rows to measure the "
+                "noise by, or an earlier release stored it without any; fit it again on all rows"
             )
-        return self.uncertainty
-
-    def spread(self, rows: Rows, *, of_mean: bool = False) -> Floats:
-        """The standard error of each row's prediction: of a new value, or of its mean."""
-        known, design = self._known(), self.design
         pieces = blocks(rows, known.whitening.matrix.shape[1])
         leverage = np.concatenate(
             [[], *(known.whitening.leverage(design, each) for each in pieces)]
@@ -154,15 +174,23 @@ class Model(Struct):
             # An unseen level could lie as far from the average as the known ones do.
             effects, shares = self.estimates[design.block(category)], design.shares_of(category)
             variance += (codes < 0) * (shares @ (effects - shares @ effects) ** 2)
-        return np.asarray(np.sqrt(variance if of_mean else variance + known.noise_scale**2))
+        if known.when_missing is not None:
+            variance += np.isnan(rows.numbers) @ known.when_missing
+        spread = np.sqrt(variance if of_mean else variance + known.noise_scale**2)
+        freedom = known.freedom if of_mean else known.noise_freedom
+        return np.asarray(stdtrit(freedom, (1 + level) / 2) * spread)
 
     def to_json(self) -> bytes:
         known, split = self.uncertainty, self.split
         stored = StoredModel(
             FORMAT, self.solver, StoredDesign.of(self.design), self.estimates, None, None
         )
+        stored.calibration = self.calibration.get()
         if known:
-            stored.uncertainty = StoredUncertainty(*astuple(known.whitening), *astuple(known)[1:])
+            stored.uncertainty = StoredUncertainty(None, None, *astuple(known)[1:])
+            if known.whitening and (known.fits_in_a_file or not stored.calibration):
+                stored.uncertainty.whitening = known.whitening.matrix
+                stored.uncertainty.absorbed_scales = known.whitening.absorbed_scales
         if split:
             columns = list(map(StoredColumn.of, split.columns))
             stored.split = StoredSplit(columns, split.by_time, split.cutoff, split.start)
@@ -206,7 +234,11 @@ class Model(Struct):
         model.response = Response(*stored.response) if stored.response else None
         if stored.uncertainty:
             matrix, scales, *figures = astuple(stored.uncertainty)
-            model.uncertainty = Uncertainty(RowMap(matrix, scales), *figures)
+            whitening = None if matrix is None else RowMap(matrix, scales)
+            model.uncertainty = Uncertainty(whitening, *figures)
+        if stored.calibration:
+            stored.calibration.check(model.design)
+            model.calibration = Deferred(stored.calibration)
         if stored.explanation:
             if len(stored.explanation.means) != model.design.size:
                 raise ValueError("its explanation does not match its terms")

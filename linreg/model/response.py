@@ -14,4 +14,9 @@ class Response(Struct, frozen=True):
     offset: float = 0.0
 
     def __call__(self, linear: Floats) -> Floats:
-        return np.asarray(self.factor * np.exp(np.minimum(linear, self.ceiling)) - self.offset)
+        return self.moved(linear, 0.0)
+
+    def moved(self, linear: Floats, margins: Floats | float) -> Floats:
+        """The predictions with margins added on the log scale, up to a millionfold."""
+        logs = np.minimum(linear, self.ceiling) + np.minimum(margins, 14.0)
+        return np.asarray(self.factor * np.exp(logs) - self.offset)

@@ -1,4 +1,5 @@
-"""The model file. Its names are a promise to users, so they follow no class of the library.
+"""The model file. Its names are a promise to users, so they follow no class of the library
+but `Calibration`, which is stored as it is.
 
 Coefficients stand in one order: the numbers, the indicators of those that can be missing, the
 bias, every level of every category, and the slots of every basis.
@@ -13,6 +14,7 @@ import pyarrow as pa
 from msgspec import Struct, field, structs
 
 from linreg.base.arrays import Floats
+from linreg.model.calibration import Calibration
 from linreg.model.explanation import Explanation
 from linreg.schema.column_format import ColumnFormat
 from linreg.schema.columns import Column, Kind
@@ -131,8 +133,8 @@ class StoredDesign(Struct):
 
 
 class StoredUncertainty(Struct):
-    whitening: Floats
-    absorbed_scales: Floats
+    whitening: Floats | None
+    absorbed_scales: Floats | None
     rows: int
     freedom: float
     variance: float
@@ -140,6 +142,7 @@ class StoredUncertainty(Struct):
     noise_freedom: float
     standard_errors: Floats
     robust: bool
+    when_missing: Floats | None = None
 
 
 class StoredSplit(Struct):
@@ -158,3 +161,4 @@ class StoredModel(Struct):
     split: StoredSplit | None
     response: tuple[float, float, float] | None = None  # factor, ceiling and offset
     explanation: Explanation | None = None
+    calibration: Calibration | None = None  # without it, intervals are the classical ones

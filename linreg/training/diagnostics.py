@@ -3,22 +3,25 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from linreg.base.arrays import Floats
+from linreg.base.arrays import Floats, Indices
 from linreg.base.errors import as_in_data
-from linreg.features import Prepared
 from linreg.schema import dates
 from linreg.solvers import lasso
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.errors import squared_error
-from linreg.summaries.moments import Moments, cross_validation
+from linreg.summaries.moments import Moments
+from linreg.summaries.split import fold_of
 from linreg.terms.design import Design
 from linreg.terms.nodes import level_name
+from linreg.terms.rows import Rows
 from linreg.training.holdout import Evaluation
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
@@ -58,32 +61,72 @@ def refit(design: Design, moments: Moments, l1: float, l2: float) -> Floats:
 
 
 def diagnose(evaluation: Evaluation) -> Diagnostics:
-    prepared, test = evaluation.selected.prepared, evaluation.test
-    model = evaluation.selected.model
-    assert prepared.test is not None
-    residuals, folds = test.residuals(evaluation.selected), prepared.train.each_fold()
-    fold_rmse = [_rmse_after(prepared, rest, [fold])[0] for rest, fold in cross_validation(folds)]
-    learning = []
-    for count in range(1, len(folds) + 1):
-        seen = Moments.merge(folds[:count])
-        learning.append(
-            LearningPoint(seen.rows, *_rmse_after(prepared, seen, [seen, prepared.test.moments()]))
-        )
+    model, test = evaluation.selected.model, evaluation.test
+    residuals, refits = test.residuals(evaluation.selected), _Refits(evaluation)
+    folds = list(refits.folds)
+    fold_rmse = [
+        refits.rmse([other for other in folds if other != fold], [fold])[0]
+        for fold in (folds if folds[1:] else ())
+    ]
+    learning = [
+        LearningPoint(sum(refits.folds[fold].rows for fold in seen), *refits.rmse(seen, seen, None))
+        for seen in (folds[: count + 1] for count in range(len(folds)))
+    ]
     coverage = {}
-    if model.uncertainty:
-        spread = model.spread(test.rows)
-        coverage = {
-            at: float(np.mean(np.abs(residuals) <= model.quantile(at) * spread)) for at in LEVELS
-        }
+    for level in LEVELS if model.has_intervals else ():
+        lower, upper = model.bounds(test.rows, level).T
+        coverage[level] = float(np.mean((lower <= test.rows.target) & (test.rows.target <= upper)))
     return Diagnostics(
         fold_rmse, learning, coverage, residuals, _worst_groups(evaluation, residuals)
     )
 
 
-def _rmse_after(prepared: Prepared, training: Moments, scored: Sequence[Moments]) -> list[float]:
-    design = prepared.learn(training)
-    coefficients = refit(design, training, prepared.problem.l1, prepared.problem.l2)
-    return [math.sqrt(squared_error(design, coefficients, moments)) for moments in scored]
+class _Refits:
+    """Fits to some folds of the training rows, and their errors in the target's units."""
+
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation, self._prepared = evaluation, evaluation.selected.prepared
+        self.folds: dict[int, Moments] = self._prepared.train.by("fold")
+
+    def rmse(self, training: list[int], *scored: list[int] | None) -> list[float]:
+        """On each list of folds. None stands for the held-out rows."""
+        problem, moments = self._prepared.problem, self._moments(training)
+        design = self._prepared.learn(moments)
+        estimates = refit(design, moments, problem.l1, problem.l2)
+        if (response := self._evaluation.selected.response) is None:
+            return [math.sqrt(squared_error(design, estimates, self._moments(s))) for s in scored]
+        # Moments of a logged target say nothing of errors in its own units, so the samples do.
+        bare = replace(response, factor=1.0, offset=0.0)
+
+        def outcomes(folds: list[int] | None) -> tuple[Floats, Floats, Floats]:
+            rows = design.align(self._rows(folds))
+            predictions = bare(design.apply(rows, estimates))
+            return rows.target + response.offset, predictions, rows.weight_column()
+
+        actual, predicted, weights = outcomes(training)
+        factor = (weights @ actual) / (weights @ predicted) if len(weights) else response.factor
+        return [
+            math.sqrt(np.average((actual - factor * predicted) ** 2, weights=weights))
+            if len(weights)
+            else math.nan
+            for actual, predicted, weights in map(outcomes, scored)
+        ]
+
+    def _moments(self, folds: list[int] | None) -> Moments:
+        if folds is None:
+            assert self._prepared.test is not None
+            return self._prepared.test.moments()
+        return Moments.merge([self.folds[fold] for fold in folds])
+
+    def _rows(self, folds: list[int] | None) -> Rows:
+        if folds is None:
+            return self._evaluation.test.batch.rows
+        return self._evaluation.train.batch.rows[np.flatnonzero(np.isin(self._dealt, folds))]
+
+    @cached_property
+    def _dealt(self) -> Indices:
+        _, keys = self._prepared.schema.hashes(self._evaluation.train.batch)
+        return fold_of(keys)
 
 
 def _worst_groups(evaluation: Evaluation, residuals: Floats) -> list[Group]:

@@ -1,0 +1,71 @@
+"""The error that each of some training rows would have had, had the fit not seen it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from linreg.base.arrays import Floats, Indices
+from linreg.solvers.coordinates import Coordinates
+from linreg.solvers.factor import Factor
+from linreg.solvers.problem import Problem
+from linreg.summaries.stream import RowStream
+from linreg.summaries.summary import sample_size
+from linreg.terms.row_map import blocks
+from linreg.terms.rows import Rows
+
+
+class UnseenErrors(NamedTuple):
+    rows: Rows
+    errors: Floats
+    leverage: Floats
+
+    @property
+    def predictions(self) -> Floats:
+        return self.rows.target - self.errors
+
+
+def unseen_errors(problem: Problem, point: Floats, estimates: Floats, rows: Rows) -> UnseenErrors:
+    """Exact for a quadratic objective, and for a lasso while the same coefficients stay zero.
+
+    A row that alone settles a coefficient has no such error, and is left out.
+    """
+    design, quadratic, factor = problem.design, problem.quadratic, problem.factor
+    if problem.l1:
+        held_at_zero = (point == 0) & (quadratic.penalty_scales > 0)
+        quadratic = replace(quadratic, ridges=quadratic.ridges + 1e12 * held_at_zero)
+        factor = Factor.cholesky(quadratic, problem.l2)
+    whitening = Coordinates.of("whiten", quadratic, factor).row_map
+    pieces = blocks(rows, whitening.matrix.shape[1])
+    leverage = np.concatenate([[], *(whitening.leverage(design, each) for each in pieces)])
+    leverage *= rows.weight_column() / problem.moments.weight
+    kept = np.flatnonzero(leverage < 1 - 1e-6)
+    residuals = rows.target - design.apply(rows, estimates)
+    return UnseenErrors(rows[kept], residuals[kept] / (1 - leverage[kept]), leverage[kept])
+
+
+def sample_places(rows: int, columns: int, total: int | None = None) -> Indices:
+    """The rows that calibration needs, of a table or of one batch of its `total` rows."""
+    share = sample_size(columns + 1) / (total or rows)
+    if share >= 1:
+        return np.arange(rows)
+    # One row from each of equal stretches, so that no order or period of the rows can mislead.
+    count = max(round(share * rows), 1)
+    places = (np.arange(count) + np.random.default_rng(0).random(count)) * (rows / count)
+    return places.astype(np.intp)
+
+
+def sample_of(stream: RowStream, total: int) -> Rows:
+    """A fair sample of a stream of `total` rows, in one pass."""
+
+    def pick(rows: Rows) -> Rows:
+        return rows[sample_places(len(rows), len(rows.columns) + len(rows.codes), total)]
+
+    parts = list(stream.map(pick))
+    return Rows(
+        np.concatenate([part.numbers for part in parts]),
+        np.concatenate([part.codes for part in parts], axis=1),
+        parts[0].levels,
+        np.concatenate([part.target for part in parts]),
+        np.concatenate([part.weight_column() for part in parts]),
+    )
