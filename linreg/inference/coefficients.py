@@ -56,7 +56,7 @@ def readable(design: Design) -> Mask:
     """Which reported coefficients mean something alone, as those of a curve or a pair do not."""
     alone = np.ones(design.size, bool)
     for basis, block in design.bases():
-        alone[block] = not basis.tension
+        alone[block] = not basis.tension or basis.size(design.level_counts) == 1
     return np.asarray(alone[design.reported])
 
 

@@ -89,7 +89,8 @@ def _net_spreads(summary: "_Covariance", effects: list[Sparse]) -> Floats:
         step = size / (direction @ curved)
         net, rest = net + step * direction, rest - step * curved
         direction = rest + (rest @ rest) / size * direction
-    return np.asarray(net)
+    # It may lean on a column that the model hardly uses, which must not gain by that.
+    return np.asarray(np.minimum(np.abs(net), spreads / (spreads.max() or 1)))
 
 
 class _Covariance:

@@ -58,7 +58,11 @@ def terms_in_use(design: Design) -> list[str]:
     numbers = (design.numbers[at] for at in np.flatnonzero(design.varying))
     names = [term.name if term.level is None else term.node.name for term in numbers]
     names += [design.categories[at].name for at in design.in_effect if design.matters[1][at]]
-    names += design.block_names[len(design.categories) :]
+    for basis in design.shape.bases:
+        axes = ((axis, axis_term(design, axis).name) for axis in basis.axes)
+        names.append(
+            ":".join(f"spline({name})" if isinstance(axis, Curve) else name for axis, name in axes)
+        )
     names += [f"{design.numbers[at].name}:missing" for at in _flagged_numbers(design)]
     return list(dict.fromkeys(names))
 

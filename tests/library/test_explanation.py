@@ -176,3 +176,26 @@ def test_a_shaped_run_speaks_of_columns():
     assert fates["price"] == "target, fitted as log(price)"
     assert result.to_dict()["effect_scale"] == "log(price)"
     assert "Importance" in page and "spline(a)@" not in page
+
+
+def test_a_column_gains_no_importance_from_others_that_cancel():
+    random = np.random.default_rng(0)
+    start, length, noise = random.normal(size=(3, 2000))
+    X = np.column_stack([100 * start, 100 * start + length, length + 0.1 * noise])
+    y = length + 0.001 * random.normal(size=2000)
+    assert LinearRegression().fit(X, y).importance_["x2"] < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("features", "flags"),
+    [
+        ("a:g", ["filled a", "unseen level g"]),
+        ("a,a:g", ["filled a", "unseen level g"]),
+        ("b,a:b,h,g:h", ["filled a", "unseen level g"]),
+        ("a:b,g:h", ["filled a:b", "unseen level g:h"]),
+    ],
+)
+def test_flags_of_columns_that_have_no_term_of_their_own(features, flags):
+    model, _ = fitted(table().dropna(), "--features", features)
+    rows = pd.DataFrame({"a": [None, 1], "b": 5, "g": ["p", "new"], "h": "v"})
+    assert model.score(rows)["flags"].to_pylist() == flags
