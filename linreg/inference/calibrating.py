@@ -67,7 +67,7 @@ def _is_classical(design: Design, known: Uncertainty, unseen: UnseenErrors, weig
     tests = [
         (count * np.mean(scores**3) ** 2 / 6, 1),
         (count * (np.mean(scores**4) - 3) ** 2 / 24, 1),
-        _between(_bins(rows.target - unseen.errors * (1 - unseen.leverage), 5)[0], scores),
+        _between(_bins(unseen.fitted, 5)[0], scores),
         *(_between(codes, sizes) for codes in groupings),
     ]
     least = min(chdtrc(freedom, statistic) for statistic, freedom in tests if freedom)

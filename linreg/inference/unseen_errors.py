@@ -19,10 +19,15 @@ class UnseenErrors(NamedTuple):
     rows: Rows
     errors: Floats
     leverage: Floats
+    fitted: Floats
 
     @property
     def predictions(self) -> Floats:
-        return self.rows.target - self.errors
+        """Rows that hardly move the fit keep their fitted value.
+
+        Leaving them out would part equal predictions in the order of their errors.
+        """
+        return np.where(self.leverage < 0.02, self.fitted, self.rows.target - self.errors)
 
 
 def unseen_errors(problem: Problem, point: Floats, estimates: Floats, rows: Rows) -> UnseenErrors:
@@ -40,8 +45,9 @@ def unseen_errors(problem: Problem, point: Floats, estimates: Floats, rows: Rows
     leverage = np.concatenate([[], *(whitening.leverage(design, each) for each in pieces)])
     leverage *= rows.weight_column() / problem.moments.weight
     kept = np.flatnonzero(leverage < 1 - 1e-6)
-    residuals = rows.target - design.apply(rows, estimates)
-    return UnseenErrors(rows[kept], residuals[kept] / (1 - leverage[kept]), leverage[kept])
+    rows, leverage = rows[kept], leverage[kept]
+    fitted = design.apply(rows, estimates)
+    return UnseenErrors(rows, (rows.target - fitted) / (1 - leverage), leverage, fitted)
 
 
 def sample_places(rows: int, columns: int, total: int | None = None) -> Indices:

@@ -64,6 +64,14 @@ def test_weights_that_are_no_precisions_do_not_mislead():
     assert_holds(model, sales(10_000, 1))
 
 
+@pytest.mark.parametrize("options", [{}, {"l1": 1e6}])
+def test_a_model_with_few_different_predictions_covers(options):
+    table, new = sales(6000), sales(10_000, 1)
+    model = LinearRegression(**options).fit(table[["shop"]], table.price)
+    inside = new.price.between(*model.predict_interval(new, 0.9).T)
+    assert inside.groupby(new.shop).mean().between(0.86, 0.94).all()
+
+
 def test_few_rows_and_many_columns_still_cover():
     random, inside = np.random.default_rng(0), []
     for _ in range(150):
