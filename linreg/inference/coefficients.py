@@ -8,6 +8,7 @@ import pyarrow as pa
 from linreg.base.arrays import Floats, Mask
 from linreg.model.fitted import Model
 from linreg.solvers.problem import Problem
+from linreg.terms.bases import Line
 from linreg.terms.design import Design
 
 
@@ -21,6 +22,9 @@ def standardising_factors(problem: Problem) -> Floats:
     )
     variances = np.append(gram.diagonal()[:count] / moments.weight, shares * (1 - shares))
     variances = np.append(variances, np.full(design.size - len(variances), np.nan))
+    for basis, block in design.bases():
+        if isinstance(line := basis.axes[0], Line) and not basis.axes[1:]:
+            variances[block] = variances[line.number] / line.scale**2
     return np.asarray(np.sqrt(np.maximum(variances, 0) / (moments.target_variance() or np.nan)))
 
 

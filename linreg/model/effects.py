@@ -13,7 +13,7 @@ from linreg.model.explanation import Effect, Explanation
 from linreg.model.pieces import Piece, cut, known_means
 from linreg.schema import dates
 from linreg.schema.columns import Column
-from linreg.terms.bases import Curve, Levels
+from linreg.terms.bases import Curve, Levels, Line
 from linreg.terms.design import Design
 from linreg.terms.nodes import Call, Cells, Input, Power, Term
 
@@ -112,6 +112,9 @@ def _of_number(design: Design, means: Floats, column: Column, pieces: list[Piece
     if not is_straight:
         points = [np.linspace(points[0][0], points[0][-1], _POINTS)]
         points += [_inputs(design.numbers[each.number], np.array(each.knots)) for each in curves]
+    for line in (piece.axis for piece in pieces[::2] if isinstance(piece.axis, Line)):
+        ends = np.clip([line.low, line.high], design.low[line.number], design.high[line.number])
+        points.append(_inputs(design.numbers[line.number], ends))
     grid = np.concatenate(points)
     if column.kind == "date" and np.ptp(grid) > _POINTS:
         grid = grid.round()

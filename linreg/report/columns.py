@@ -55,26 +55,20 @@ def direction(effect: Effect, *, is_date: bool = False) -> str:
         return "none"
     if effect.kind == "levels":
         return f"{highest} is {number(span, 3)} above {lowest}"
-    if effect.kind == "line":
-        places = np.array(
-            [effect.values[0], effect.values[count - 1]], "M8[s]" if is_date else float
-        )
-        width = np.ptp(places.astype(float)) / (86_400 if is_date else 1)
-        slope = (sizes[-1] - sizes[0]) / (width or np.nan)
-        return f"{'+' * int(slope > 0)}{number(slope, 4)} per {'day' if is_date else 'unit'}"
     steps = np.diff(sizes)
+    if effect.kind == "line":  # it may be level at its ends
+        places = np.array(effect.values[:count], "M8[s]" if is_date else float).astype(float)
+        at = np.abs(steps).argmax()
+        slope = steps[at] * (86_400 if is_date else 1) / (np.diff(places)[at] or np.nan)
+        return f"{'+' * int(slope > 0)}{number(slope, 4)} per {'day' if is_date else 'unit'}"
     if min(steps[steps > 0].sum(), -steps[steps < 0].sum()) < 0.15 * span:
         return f"{'rises' if top > bottom else 'falls'} by {number(span, 3)}"
     return f"highest at {highest}, {number(span, 3)} lower at {lowest}"
 
 
 def shown(value: float | str | bool | None) -> str:
-    if isinstance(value, float):
-        return number(value, 4)
-    return (
-        "(missing)"
-        if value is None
-        else str(value).lower()
-        if value is bool(value)
-        else str(value)[:40]
-    )
+    if isinstance(value, str):
+        return value if len(value) <= 24 else value[:23] + "…"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "(missing)" if value is None else number(value, 4)

@@ -199,3 +199,14 @@ def test_flags_of_columns_that_have_no_term_of_their_own(features, flags):
     model, _ = fitted(table().dropna(), "--features", features)
     rows = pd.DataFrame({"a": [None, 1], "b": 5, "g": ["p", "new"], "h": "v"})
     assert model.score(rows)["flags"].to_pylist() == flags
+
+
+def test_the_table_of_a_line_that_the_search_limits_is_exact():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(800, 2))
+    y = X @ [2, 1] + random.normal(size=800)
+    X[0, 0] = 60
+    estimator = LinearRegression(shape="auto").fit(X, y)
+    curve = estimator.effects_["x0"]
+    expected = np.interp(X[:, 0], curve["values"], curve["effect"])
+    np.testing.assert_allclose(estimator.explain(X)["effect:x0"], expected, atol=1e-9)
