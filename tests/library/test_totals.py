@@ -26,3 +26,19 @@ def test_subtotals_of_uneven_groups(seed, on_top):
 def test_small_counts_beside_an_ordinary_word_are_no_totals(seed):
     table = houses(200, seed).replace({"Graz": "Total Wine", "Lyon": "Average"})
     assert fit(save(table.drop(columns="date")), "--totals", "drop").json["rows"] == 200
+
+
+@pytest.mark.parametrize("label", ["Total", " grand total:"])
+@pytest.mark.parametrize("level", ["Graz", "Total Wine"])
+@pytest.mark.parametrize("rows", [30, 3000])
+def test_a_plain_total_need_not_add_up(small_batches, rows, level, label):
+    table = houses(rows + 1).replace({"Graz": level}).drop(columns="date")
+    table.loc[rows, "city"] = label
+    assert f"line {rows + 2} looks like a totals row" in fit(save(table)).error
+    assert fit("table.csv", "--totals", "drop").json["rows"] == rows
+
+
+def test_total_may_be_a_level_of_the_last_row():
+    table = houses(200).replace({"Graz": "Total"}).drop(columns="date")
+    table.loc[199, "city"] = "Total"
+    assert fit(save(table)).json["rows"] == 200

@@ -19,7 +19,10 @@ from linreg.schema.columns import is_text, to_floats
 _TOTAL = r"\b(?:(?:sub-?)?totals?|totale|totaal|sum|summe|gesamt\w*)\b|合计|总计|合計"
 _AVERAGE = r"(?:average|avg|mean)\b"
 _STATISTIC = r"(?:median|min|minimum|max|maximum|count|std\.? ?(?:dev\w*)?)\W*$"
-_LABELS = (_TOTAL, rf"^\s*{_AVERAGE}", rf"^\s*{_STATISTIC}")
+_PLAIN = r"\s*(?:grand )?totals?\s*:?\s*"
+_LABELS = (_TOTAL, rf"^\s*{_AVERAGE}", rf"^\s*{_STATISTIC}", f"^{_PLAIN}$")
+_IN_TEXT = rf"{_TOTAL}|\b{_AVERAGE}"
+_PLAIN_IN_TEXT = rf'(?m)(?:^|[,;|\t"]){_PLAIN}(?:$|[,;|\t"])'
 _FOOTER_ROWS, _SCREENED_COLUMNS = 12, 24
 
 Place = tuple[int, int]  # a chunk's number, and a row in it
@@ -61,17 +64,18 @@ def without_totals(blocks: Blocks, request: Request) -> Iterator[PendingChunk]:
     return (partial(checked, number, *block) for number, block in enumerate(blocks(request)))
 
 
-def _has_label(text: bytes) -> bool:
+def _has_label(text: bytes, label: str = _IN_TEXT) -> bool:
     cells = pa.array([text]).view(pa.string())
-    return bool(pc.match_substring_regex(cells, rf"(?i){_TOTAL}|\b{_AVERAGE}").true_count)
+    return bool(pc.match_substring_regex(cells, f"(?i){label}").true_count)
 
 
 def _looks_odd(text: bytes, chunk: Chunk) -> bool:
     """Whether a label or a number stands out. A few columns tell, however wide the table is."""
     lines = text[-(2**16) :].rstrip(b' \t\r\n,;|"').splitlines() if chunk.last else []
     footer, body = b"\n".join(lines[-_FOOTER_ROWS:]), b"\n".join(lines[:-_FOOTER_ROWS])
-    if _has_label(footer) and not _has_label(body):
-        return True
+    for label in _IN_TEXT, _PLAIN_IN_TEXT:
+        if _has_label(footer, label) and not _has_label(body, label):
+            return True
     for is_end, end, size in (chunk.first, 0, 1), (chunk.last, -1, _FOOTER_ROWS):
         rows = chunk.table[-2000:] if end else chunk.table[:2000]
         if is_end and len(rows):
@@ -89,10 +93,11 @@ def _looks_odd(text: bytes, chunk: Chunk) -> bool:
 @np.errstate(all="ignore")
 def find_totals(chunks: Iterable[Chunk]) -> list[Place]:
     rows: list[_Candidate] = []
-    whole, trust_labels = np.zeros((4, 1)), True
+    whole, trust_labels, plain = np.zeros((4, 1)), True, 0
     for number, chunk in enumerate(chunks):
         values = _numbers(chunk.table.columns, len(chunk.table), chunk)
         labels, filled, at = _labels(chunk.table), np.nan_to_num(values), np.arange(len(values))
+        plain += labels[:, 3].sum()
         own = np.stack([~np.isnan(values), filled != 0, filled, filled**2], axis=1)
         last = at[filled.any(axis=1) & ~labels.any(axis=1)].max(initial=0)
         ends = ((at == 0) & chunk.first) | ((at >= max(last, len(at) - _FOOTER_ROWS)) & chunk.last)
@@ -107,8 +112,10 @@ def find_totals(chunks: Iterable[Chunk]) -> list[Place]:
         rows = rows if trust_labels else [row for row in rows if row.at_an_end]
     found = _borne_out(rows, whole, trust_labels)
     footer = [row for row in rows if row.at_an_end and row.place != (0, 0)]
+    # A filter leaves a total that adds up no longer. Only a repeated label can be a level.
+    found |= {row.place for row in footer if row.labels[3] and plain == 1}
     if any(row.place in found for row in footer):
-        found |= {row.place for row in footer if row.labels[1:].any()}
+        found |= {row.place for row in footer if row.labels[1:3].any()}
     return sorted(found) if whole[0].max() >= 4 else []
 
 
