@@ -29,7 +29,7 @@ def task_runner(dask: str | None) -> Iterator[tuple[TaskRunner[Any], Executor]]:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
         raise InputError(
-            '--dask needs the dask extra: pip install ".[dask]" in the linreg clone'
+            '`dask` needs the dask extra: pip install ".[dask]" in the linreg clone'
         ) from None
     if dask == "local":
         cluster = {

@@ -75,7 +75,7 @@ def fit_view(fit: Fit) -> RenderableType:
     }
     more = [
         f"Only the {_MOST_ROWS} strongest of {len(everything):,} coefficients are shown; "
-        "--json has all."
+        "`json` has all."
     ]
     return Group(
         line(

@@ -40,7 +40,7 @@ class Review:
         told = " ".join(f"{finding}." for finding in self.findings[:5])
         return (
             f"{told}{more} Mend or remove the file or, if it is right, "
-            f"train with --accept {shlex.quote(self.findings[0].file)}"
+            f"train with `accept={shlex.quote(self.findings[0].file)}`"
         )
 
     def next_ledger(self, run: Run) -> Ledger | None:

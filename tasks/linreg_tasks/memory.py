@@ -42,6 +42,6 @@ def _ledger(experiment: Experiment, files: dict[str, str], notices: list[str]) -
         raise ServiceError(
             redact(
                 f"{error}, so new rows cannot be checked; restore it or, if all the data are "
-                f"right, start a new one: train once with --accept {shlex.quote(everything)}"
+                f"right, start a new one: train once with `accept={shlex.quote(everything)}`"
             )
         ) from None

@@ -79,7 +79,7 @@ def test_an_accepted_respelling_becomes_a_rule():
     late = houses(200, 1)
     bad = save(late.assign(city=late.city.str.lower()), "days/2.csv")
     data = ingested("days", cache="cache")
-    assert review(data, Memory(known)).reason.endswith(f"--accept {bad}")
+    assert review(data, Memory(known)).reason.endswith(f"`accept={bad}`")
     passed = review(data, Memory(known, accepted={bad}))
     assert (passed.findings, passed.similar_levels, passed.is_new) == ([], "merge", True)
 
