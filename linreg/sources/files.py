@@ -22,7 +22,7 @@ from linreg.schema.chunk import Chunk, PendingChunk, Request, matching
 from linreg.sources.formats import readers
 from linreg.sources.lakes import LakeGuard
 from linreg.sources.locations import Listing, is_marker, list_location
-from linreg.sources.partition import ChangedError, Constants, with_constants
+from linreg.sources.partition import ChangedError, Constants, Partition, with_constants
 
 _NETWORK_FAULT = re.compile(
     r"NETWORK_CONNECTION|curl|timed? ?out|Connection|SLOW_DOWN|UNAVAILABLE|INTERNAL|status 5", re.I
@@ -143,7 +143,7 @@ def _naming_faults(label: str, is_local: bool) -> Iterator[None]:
         raise InputError(f"cannot read {label}: {cause}{hint}") from None
 
 
-def discover(locations: Iterable[str]) -> list[DataFile]:
+def discover(locations: Iterable[str]) -> list[Partition]:
     """The files that the locations name, each once, in a stable order."""
     locations, lakes = list(locations), LakeGuard()
     found: dict[str, DataFile] = {}

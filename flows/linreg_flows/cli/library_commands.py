@@ -12,6 +12,7 @@ from linreg.base.storage import write_atomically
 from linreg.model import scoring, writing
 from linreg.model.fitted import Model
 from linreg.sources.files import DataFile, discover
+from linreg.sources.partition import Partition
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
 from linreg.training.settings import locations, model_name
@@ -94,7 +95,8 @@ def _load(name: str) -> Model:
     return load_registered(name)
 
 
-def _refuse_overwriting(output: Path | None, files: list[DataFile]) -> None:
+def _refuse_overwriting(output: Path | None, partitions: list[Partition]) -> None:
+    files = [each for each in partitions if isinstance(each, DataFile)]
     if (
         output
         and output.exists()
