@@ -9,7 +9,7 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.objects import StateType, TaskRun
+from prefect.client.schemas.objects import StateType
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
@@ -66,7 +66,7 @@ def close_abandoned(flow_name: str) -> None:
         for run in searches.flow_runs(client, _OPEN, flow=flow_name):
             owners = _named(run.tags, _OWNER) or _named(run.tags, _SCHEDULER)
             if owners and all(map(is_dead, owners)):
-                _crash_tasks(client, searches.task_runs(client, run.id))
+                _crash_tasks(client, run.id)
                 client.set_flow_run_state(
                     run.id, Crashed(message="Its process was killed."), force=True
                 )
@@ -88,14 +88,14 @@ def flush(flow_run_id: UUID | None, started: set[UUID], seconds: float) -> None:
                 if len(final) == len(runs) and final >= started:
                     return
                 time.sleep(0.02)
-            _crash_tasks(client, searches.task_runs(client, flow_run_id))
+            _crash_tasks(client, flow_run_id)
 
     with contextlib.suppress(Exception):  # a lost server must not hide the run's own outcome
         within(seconds, wait)
 
 
-def _crash_tasks(client: SyncPrefectClient, runs: list[TaskRun]) -> None:
-    for run in runs:
+def _crash_tasks(client: SyncPrefectClient, flow_run_id: UUID) -> None:
+    for run in searches.task_runs(client, flow_run_id):
         if not (run.state and run.state.is_final()):
             client.set_task_run_state(
                 run.id, Crashed(message="Its process ended first."), force=True

@@ -26,7 +26,6 @@ from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
-from pydantic import ValidationError
 
 from linreg.base.errors import InputError, quoted, redact
 from linreg.training.settings import Training
@@ -56,7 +55,7 @@ def deployment_for(
             f"--cron {quoted(when.cron)} names a date that never comes; "
             "its fields are minute, hour, day, month and weekday"
         ) from None
-    except (ValidationError, ValueError):
+    except ValueError:
         raise InputError(
             f"--cron {quoted(when.cron)} with --timezone "
             f"{quoted(when.timezone)} is not a schedule; "
@@ -82,15 +81,13 @@ def send_to_pool(deployment: RunnerDeployment) -> UUID:
             pool = client.read_work_pool(deployment.work_pool_name or "")
         except ObjectNotFound:
             raise InputError(f"there is no work pool {quoted(deployment.work_pool_name)}") from None
-    variables: dict[str, Any] = {}
+    deployment.job_variables = {"env": worker_variables()}
     if pool.type == "process":
-        variables["working_dir"] = str(Path.cwd())
+        deployment.job_variables["working_dir"] = str(Path.cwd())
     elif not team_uri():
         raise InputError(
             "a worker's own folder does not last; set MLFLOW_TRACKING_URI to your team's server"
         )
-    variables["env"] = worker_variables()
-    deployment.job_variables = variables
     deployment.parameters["data"] = parameters.deposit(deployment.parameters["data"])
     return UUID(str(deployment.apply()))
 

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
 
 from linreg.base.errors import number
 from linreg.report.formatting import printable
@@ -61,7 +61,7 @@ def drawing(chart: Chart, x: str, y: str) -> Iterator[Axes]:
         axes = figure.add_axes((0.18, 0.17, 0.76, 0.79))
         for axis, label in ((axes.xaxis, x), (axes.yaxis, y)):
             axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-            axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
+            axis.set_major_formatter(lambda value, _: _tick(value))
             axis.set_label_text(printable(label if len(label) <= 34 else label[:33] + "…"))
         # Fixed places for the labels spare a costly layout pass.
         axes.xaxis.set_label_coords(0.5, -0.13)
@@ -91,15 +91,11 @@ def _logarithmic(axes: Axes, which: str) -> None:
     ticks = [10.0**power for power in powers[:: len(powers) // 5 + 1]]
     axis.set_major_locator(FixedLocator(ticks) if ticks[1:] else MaxNLocator(3))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(
-        FuncFormatter(
-            lambda value, _: (
-                f"{value:.1e}".replace(".0e", "e").replace("e-0", "e-")
-                if value < 1e-3
-                else _tick(value)
-            )
-        )
-    )
+    axis.set_major_formatter(lambda value, _: _tick(value) if value >= 1e-3 else _power(value))
+
+
+def _power(value: float) -> str:
+    return f"{value:.1e}".replace(".0e", "e").replace("e-0", "e-")
 
 
 def lines(
@@ -127,7 +123,7 @@ def lines(
             axes.axvline(mark, color=GREY, linestyle="--")
         if x_is_date:
             axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: dates.show(value)[:10]))
+            axes.xaxis.set_major_formatter(lambda value, _: dates.show(value)[:10])
         elif all(isinstance(value, int) for xs, _ in series.values() for value in xs):
             axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         for which in log:
@@ -137,15 +133,8 @@ def lines(
 
 def scatter(chart: Chart, x: str, y: str, points: Series, *, slope: float) -> Chart:
     with drawing(chart, x, y) as axes:
-        few = len(points[0]) < 200
-        axes.plot(
-            *points,
-            "o",
-            color=COLOURS[0],
-            markersize=4 if few else 2.6,
-            alpha=0.7 if few else 0.45,
-            markeredgewidth=0,
-        )
+        size, alpha = (4, 0.7) if len(points[0]) < 200 else (2.6, 0.45)
+        axes.plot(*points, "o", color=COLOURS[0], markersize=size, alpha=alpha, markeredgewidth=0)
         ends = np.array([np.min(points[0]), np.max(points[0])])
         axes.plot(ends, slope * ends, color=COLOURS[4], linewidth=1)
     return chart
@@ -163,5 +152,5 @@ def dot_rows(
             axes.plot(values, [at] * len(values), "o", color=COLOURS[at], markersize=7, alpha=0.8)
         axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.set_yticks(range(len(rows)), list(rows))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value, 6)))
+        axes.xaxis.set_major_formatter(lambda value, _: number(value, 6))
     return chart

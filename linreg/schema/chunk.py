@@ -69,17 +69,6 @@ class Chunk:
 PendingChunk = Callable[[], Chunk]
 
 
-def without_views(table: pa.Table) -> pa.Table:
-    """Polars writes text as views, which few of Arrow's functions take."""
-    for at, kind in enumerate(table.schema.types):
-        if kind == pa.string_view():
-            table = table.set_column(at, table.column_names[at], table[at].cast(pa.string()))
-        elif pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
-            plain = pa.dictionary(pa.int32(), pa.string())
-            table = table.set_column(at, table.column_names[at], table[at].cast(plain))
-    return table
-
-
 def row_locator(offset: int) -> Callable[[int], str]:
     return lambda row: f"row {offset + row + 1}"
 

@@ -14,7 +14,6 @@ from linreg.schema.chunk import (
     Request,
     clean_header,
     row_locator,
-    without_views,
 )
 from linreg.sources.stored_types import StoredTypes
 from linreg.sources.unpacking import LongValues, refuse_oversized
@@ -44,7 +43,7 @@ def as_chunks(
     cleaned = dict(zip(names, header, strict=True))
 
     def chunk(table: pa.Table, offset: int) -> Chunk:
-        table = without_views(types.restore(table))
+        table = types.restore(table)
         for name, index in ranges.items():
             part = index[offset : offset + len(table)]
             table = table.append_column(name, pa.array(np.arange(part.start, part.stop, part.step)))

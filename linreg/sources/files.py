@@ -20,7 +20,7 @@ from linreg.base.errors import InputError, counted, listed, redact
 from linreg.base.parallel import ordered_map
 from linreg.schema.chunk import Chunk, PendingChunk, Request, matching
 from linreg.sources.formats import readers
-from linreg.sources.lakes import LakeGuard
+from linreg.sources.lakes import refuse_lake_files
 from linreg.sources.locations import Listing, is_marker, list_location
 from linreg.sources.partition import ChangedError, Constants, Partition, with_constants
 
@@ -145,14 +145,14 @@ def _naming_faults(label: str, is_local: bool) -> Iterator[None]:
 
 def discover(locations: Iterable[str]) -> list[Partition]:
     """The files that the locations name, each once, in a stable order."""
-    locations, lakes = list(locations), LakeGuard()
+    locations, cleared = list(locations), set[tuple[str, str]]()
     found: dict[str, DataFile] = {}
     skipped: dict[str, str] = {}
     # A shell's wildcard also brings markers such as _SUCCESS.
     for location in [each for each in locations if not _is_local_marker(each)] or locations:
         with _naming_faults(redact(location), "://" not in location):
             listing = list_location(location)
-            lakes.refuse_lake_files(listing)
+            refuse_lake_files(listing, cleared)
             for file in _files(listing):
                 found.setdefault(file.path, file)
         for path in listing.skipped:

@@ -16,24 +16,21 @@ _LOG_FILE = re.compile(
 )
 
 
-class LakeGuard:
-    def __init__(self) -> None:
-        self._cleared: set[tuple[str, str]] = set()
-
-    def refuse_lake_files(self, listing: Listing) -> None:
-        for folder, log in _logs(listing.everything).items():
-            if any(path.startswith(f"{folder}/") for path in listing.tables):
-                raise _refusal(listing.label(folder), log)
-        folder = listing.root
-        if (listing.scheme, folder) in self._cleared:
-            return
-        self._cleared.add((listing.scheme, folder))
-        if isinstance(listing.filesystem, pafs.LocalFileSystem):
-            folder = os.path.realpath(folder or "/")
-        while folder:
-            if log := _log_in(listing.filesystem, folder):
-                raise _refusal(listing.label(folder), log)
-            folder = folder.rpartition("/")[0]
+def refuse_lake_files(listing: Listing, cleared: set[tuple[str, str]]) -> None:
+    """`cleared` notes the folders above which earlier calls have looked."""
+    for folder, log in _logs(listing.everything).items():
+        if any(path.startswith(f"{folder}/") for path in listing.tables):
+            raise _refusal(listing.label(folder), log)
+    folder = listing.root
+    if (listing.scheme, folder) in cleared:
+        return
+    cleared.add((listing.scheme, folder))
+    if isinstance(listing.filesystem, pafs.LocalFileSystem):
+        folder = os.path.realpath(folder or "/")
+    while folder:
+        if log := _log_in(listing.filesystem, folder):
+            raise _refusal(listing.label(folder), log)
+        folder = folder.rpartition("/")[0]
 
 
 def _logs(paths: Iterable[str]) -> dict[str, str]:

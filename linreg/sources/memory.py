@@ -10,15 +10,7 @@ import pyarrow as pa
 
 from linreg.base import storage
 from linreg.base.errors import InputError
-from linreg.schema.chunk import (
-    HEAD_ROWS,
-    Chunk,
-    PendingChunk,
-    Request,
-    clean_header,
-    row_locator,
-    without_views,
-)
+from linreg.schema.chunk import HEAD_ROWS, Chunk, PendingChunk, Request, clean_header, row_locator
 from linreg.sources.batches import blanked, rows_at_once
 from linreg.sources.stored_types import StoredTypes
 from linreg.sources.unpacking import long_bytes, oversized, refuse_oversized
@@ -46,7 +38,7 @@ class MemoryTable:
             raise InputError("columns are matched by name, so pass a data frame, not an array")
         table = pa.table(data)
         header = clean_header(table.column_names, "the table")
-        return cls(without_views(StoredTypes(table.schema).restore(table)).rename_columns(header))
+        return cls(StoredTypes(table.schema).restore(table).rename_columns(header))
 
     @property
     def version(self) -> str:

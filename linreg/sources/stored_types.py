@@ -79,13 +79,13 @@ def _conversion(field: pa.Field, note: dict[str, Any]) -> Conversion | None:
     if extension == "arrow.bool8":
         return lambda cells: _storage(cells).cast(pa.bool_())
     if isinstance(kind, pa.BaseExtensionType) and not extension.startswith("arrow."):
-        return _storage
+        return lambda cells: _without_views(_storage(cells))
     if is_category and (listing := tags.get(b"_PL_ENUM_VALUES2")):
         return partial(_reordered, _polars_levels(listing))
-    if is_category and values == pa.string_view():
-        return partial(_on_levels, lambda levels: levels.cast(pa.string()))
+    if values == pa.string_view():
+        return partial(_on_levels, _without_views) if is_category else _without_views
     if pa.types.is_run_end_encoded(kind):
-        return lambda cells: pc.run_end_decode(cells)
+        return lambda cells: _without_views(pc.run_end_decode(cells))
     return _pandas_conversion(kind, note) if note else None
 
 
@@ -106,6 +106,11 @@ def _pandas_conversion(kind: pa.DataType, note: dict[str, Any]) -> Conversion | 
 
 def _storage(cells: pa.Array) -> pa.Array:
     return cells.storage if isinstance(cells, pa.ExtensionArray) else cells
+
+
+def _without_views(cells: pa.Array) -> pa.Array:
+    """Polars writes text as views, which few of Arrow's functions take."""
+    return cells.cast(pa.string()) if cells.type == pa.string_view() else cells
 
 
 def _on_levels(convert: Conversion, cells: pa.Array) -> pa.Array:

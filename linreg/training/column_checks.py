@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from linreg.base.arrays import Floats
 from linreg.base.errors import listed, quoted
@@ -63,13 +64,10 @@ def column_problems(
             if problem:
                 yield f"column {quoted(name)} {problem}"
     for term, codes, names in zip(schema.categories, rows.codes, rows.levels, strict=True):
-        if (seen := ledger.categories.get(loose(term.name))) and not is_on_calendar(
-            term.categories[0]
-        ):
+        seen = ledger.categories.get(loose(term.name))
+        if seen and not is_on_calendar(term.categories[0]):
             cells = names.take(codes)
-            problem = _emptied(
-                spelling.positions(cells, pa.array([spelling.MISSING])) == 0, seen.missing
-            )
+            problem = _emptied(pc.equal(cells, spelling.MISSING).to_numpy(False), seen.missing)
             if not problem and len(cells) >= _LEAST_ROWS:
                 problem = _relabelled(cells, seen, exact=similar == "keep")
             if problem:
@@ -89,12 +87,8 @@ def _emptied(missing: np.ndarray, usual: float) -> str | None:
 def _rescaled(values: Floats, known: NumberHistory) -> str | None:
     """A change of unit moves a column's size and its spread alike; a trend moves only its size."""
     sizes, history = np.abs(values[np.abs(values) > 0]), known.sizes[~np.isnan(known.sizes)]
-    if (
-        not len(sizes)
-        and len(history) == len(known.sizes)
-        and known.nonzero > 0.9
-        and len(values) >= 30
-    ):
+    was_seldom_zero = len(history) == len(known.sizes) and known.nonzero > 0.9
+    if was_seldom_zero and not len(sizes) and len(values) >= 30:
         return "is zero in all the new rows" if len(history) > 30 or known.nonzero == 1 else None
     if len(sizes) < _LEAST_ROWS or not len(history):
         return None
@@ -114,10 +108,8 @@ def _rescaled(values: Floats, known: NumberHistory) -> str | None:
     spread_shift = (float(log_spread(values[:, None])[0]) - known.spread) / shift
     # A storm makes delays larger too, but it changes their shape; a unit does not.
     signs = abs(negative_share(values) - known.negative) < 0.05 + 1 / math.sqrt(len(values))
-    if not (
-        spread_shift > 0.4
-        and (abs(shift) > math.log(_BLATANT_FACTOR) or (signs and spread_shift < 1.8))
-    ):
+    is_blatant = abs(shift) > math.log(_BLATANT_FACTOR)
+    if not (spread_shift > 0.4 and (is_blatant or (signs and spread_shift < 1.8))):
         return None
     return f"is about {math.exp(shift):.3g} times its usual size, as if its unit had changed"
 
@@ -167,11 +159,8 @@ def _relabelled(cells: pa.Array, seen: LevelHistory, *, exact: bool) -> str | No
     unseen = spelling.positions(names, known) < 0
     fresh = cells.filter(unseen).unique().to_pylist()
     # One new level throughout is a new store or month; several at once are a new coding.
-    if (
-        len(fresh) >= 2
-        and len(fresh) * 2 >= min(len(known), 20)
-        and unseen.mean() > 0.9 + 2 * seen.novelty
-    ):
+    is_new_coding = len(fresh) >= max(2, min(len(known), 20) / 2)
+    if is_new_coding and unseen.mean() > 0.9 + 2 * seen.novelty:
         return (
             f"has unknown levels, such as {listed(fresh[:3])}, "
             f"in {unseen.mean():.0%} of the new rows"
@@ -181,13 +170,9 @@ def _relabelled(cells: pa.Array, seen: LevelHistory, *, exact: bool) -> str | No
 
 def respellings(batch: Batch, ingested: Ingested, ledger: Ledger) -> Iterator[str]:
     for term, names in zip(ingested.schema.categories, batch.rows.levels, strict=True):
-        if seen := ledger.categories.get(loose(term.name)):
-            unseen = names.filter(spelling.positions(names, seen.levels) < 0)
-            alike = (
-                spelling.positions(spelling.fold(unseen), spelling.fold(seen.levels))
-                if len(unseen)
-                else np.zeros(0)
-            )
+        seen = ledger.categories.get(loose(term.name))
+        if seen and len(unseen := names.filter(spelling.positions(names, seen.levels) < 0)):
+            alike = spelling.positions(spelling.fold(unseen), spelling.fold(seen.levels))
             for at in np.flatnonzero(alike >= 0)[:1]:
                 new, old = unseen[int(at)].as_py(), seen.levels[int(alike[at])].as_py()
                 yield (

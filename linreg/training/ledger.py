@@ -100,17 +100,8 @@ class Ledger(Struct):
         hashes = np.sort(traces.row_hashes), np.sort(traces.key_hashes)
         cells = hashed_cells(ingested, most=max(100, 100_000 // len(schema.columns)))
         newest = max((each.last for each in ingested.timelines.values()), default=None)
-        return cls(
-            FORMAT,
-            digests_of(ingested),
-            *hashes,
-            numbers,
-            categories,
-            cells,
-            sorted(schema.feature_columns()),
-            newest,
-            set(waived),
-        )
+        files, features = digests_of(ingested), sorted(schema.feature_columns())
+        return cls(FORMAT, files, *hashes, numbers, categories, cells, features, newest, {*waived})
 
 
 class Tally:

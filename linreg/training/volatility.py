@@ -23,15 +23,12 @@ def hashed_cells(ingested: Ingested, most: int | None = None) -> dict[str, Hashe
     """Of the sampled rows, those with the smallest hashes first."""
     samples = [side.sample for side in ingested.sides if side.sample]
     order = np.concatenate([sample.hashes for sample in samples]).argsort()[:most]
-    return {
-        loose(name): np.concatenate(
-            [
-                row_hashes({name: each.table[name].combine_chunks()}, [name], len(each.table))
-                for each in samples
-            ]
-        )[order]
-        for name in (column.name for column in ingested.schema.identifying())
-    }
+
+    def hashed(name: str) -> Hashes:
+        parts = (each.table[name].combine_chunks() for each in samples)
+        return np.concatenate([row_hashes({name: cells}, [name], len(cells)) for cells in parts])
+
+    return {loose(each.name): hashed(each.name)[order] for each in ingested.schema.identifying()}
 
 
 def newly_volatile(before: Cells, ingested: Ingested) -> list[str]:

@@ -15,12 +15,13 @@ from linreg.base.storage import write_atomically
 from linreg_tasks.faults import DAMAGED, failing_clearly
 from linreg_tasks.workspace import Workspace
 
-_LOCATION_COLUMNS = {
-    "experiments": ["artifact_location"],
-    "runs": ["artifact_uri"],
-    "logged_models": ["artifact_location"],
-    "model_versions": ["source", "storage_location"],
-}
+_LOCATION_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def embedded_uri(workspace: Workspace, *, create: bool) -> str:
@@ -88,11 +89,9 @@ def _relocate(database: Path, old: str, new: str) -> None:
     """MLflow stores absolute locations, and would quietly write to the old folder."""
     before, after = Path(old).as_uri() + "/", Path(new).as_uri() + "/"
     with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        for table, columns in _LOCATION_COLUMNS.items():
-            for column in columns:
-                connection.execute(
-                    f"UPDATE {table} SET {column} = :after || substr({column}, "
-                    "length(:before) + 1) "
-                    f"WHERE substr({column}, 1, length(:before)) = :before",
-                    {"before": before, "after": after},
-                )
+        for table, column in _LOCATION_COLUMNS:
+            connection.execute(
+                f"UPDATE {table} SET {column} = :after || substr({column}, length(:before) + 1) "
+                f"WHERE substr({column}, 1, length(:before)) = :before",
+                {"before": before, "after": after},
+            )

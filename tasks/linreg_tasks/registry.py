@@ -10,7 +10,7 @@ from filelock import FileLock
 from mlflow.entities import RunInfo
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
-from linreg.base.errors import InputError, ServiceError, quoted
+from linreg.base.errors import InputError, ServiceError, listed, quoted
 from linreg.model.fitted import Model
 from linreg.training.gate import Champion, Identity
 from linreg.training.run import Run
@@ -174,7 +174,7 @@ class Registry:
         if versions := self.versions():
             return versions
         names = [model.name for model in self._client.search_registered_models(max_results=10)]
-        known = f"; there is {', '.join(map(quoted, names))}" if names else ""
+        known = f"; there is {listed(names, 10)}" if names else ""
         raise InputError(f"there is no registered model {quoted(self.name)}{known}")
 
     def events(self) -> list[Event]:

@@ -93,8 +93,8 @@ def open_store(workspace: Workspace, *, create: bool = True) -> Store:
     )
     # A mistyped URI or a missing driver can raise anything.
     with failing_clearly(_shown(uri, registry), (Exception,)):
-        client = MlflowClient(uri, registry) if is_embedded and uri == registry else None
-        client = client or _connect(uri, registry, workspace)
+        is_ready = is_embedded and uri == registry
+        client = MlflowClient(uri, registry) if is_ready else _connect(uri, registry, workspace)
     return Store(uri, registry, client, workspace, is_embedded)
 
 
@@ -108,9 +108,9 @@ def _connect(uri: str, registry: str, workspace: Workspace) -> MlflowClient:
     seconds = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT") or _ANSWER_SECONDS)
     if uri.startswith("sqlite") or registry.startswith("sqlite"):
         with workspace.lock("mlflow"):  # a new one takes a while to create
-            client = _answer(max(seconds, 60), connect)
+            client = within(max(seconds, 60), connect)
     else:
-        client = _answer(seconds, connect)
+        client = within(seconds, connect)
     if uri.startswith(_SERVERS) or registry.startswith(_SERVERS):
         return cast(MlflowClient, _Impatient(client, seconds))
     return client
@@ -124,14 +124,7 @@ class _Impatient:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         call = getattr(self._client, name)
-        return lambda *args, **options: _answer(self._seconds, partial(call, *args, **options))
-
-
-def _answer(seconds: float, call: Callable[[], T]) -> T:
-    try:
-        return within(seconds, call)
-    except TimeoutError:
-        raise TimeoutError(f"no answer in {seconds:g} s") from None
+        return lambda *args, **options: within(self._seconds, partial(call, *args, **options))
 
 
 def _shown(*uris: str) -> str:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -169,8 +170,5 @@ def _metrics(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
 def _curves(fit: Fit) -> list[Metric]:
     """A step is a pass over the data, so that the solvers' curves overlay."""
     whole = [step for step in fit.solution.trace if float(step.passes).is_integer()]
-    return [
-        each
-        for step in whole
-        for each in _metrics({"loss": step.loss, "gap": step.gap}, int(step.passes))
-    ]
+    curves = (_metrics({"loss": step.loss, "gap": step.gap}, int(step.passes)) for step in whole)
+    return list(chain.from_iterable(curves))

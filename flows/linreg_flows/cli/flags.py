@@ -2,12 +2,13 @@
 
 import tomllib
 from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
-import msgspec
-from msgspec import Meta, Struct
+from msgspec import NODEFAULT, Meta, Struct
+from msgspec.structs import FieldInfo, fields
 
 from linreg.base.errors import InputError
 from linreg.base.options import refuse_unknown
@@ -20,37 +21,24 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON
 
 
 def settings_flags(*groups: type[Struct]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        file = click.Path(dir_okay=False, path_type=Path)
-        command = click.option(
-            "--config", type=file, help="Options as TOML. Default: linreg.toml."
-        )(command)
-        for field in reversed(
-            [field for group in groups for field in msgspec.structs.fields(group)]
-        ):
-            command = _flag_for(field)(command)
-        return command
-
-    return decorate
+    file = click.Path(dir_okay=False, path_type=Path)
+    flags: list[Callable[[Any], Any]] = [_flag_for(f) for group in groups for f in fields(group)]
+    flags += [click.option("--config", type=file, help="Options as TOML. Default: linreg.toml.")]
+    return lambda command: reduce(lambda inner, flag: flag(inner), reversed(flags), command)
 
 
-def _flag_for(field: msgspec.structs.FieldInfo) -> Callable[[Command], Command]:
+def _flag_for(field: FieldInfo) -> Callable[[Command], Command]:
     kind, *marks = get_args(field.type)
     meta: Meta = marks[-1]
     text, name = meta.description or "", "--" + field.name.replace("_", "-")
     if kind is bool:
         return click.option(f"{name}/--no-{name[2:]}", default=None, help=text)
-    if field.default not in (None, (), 0, msgspec.NODEFAULT):
+    if field.default not in (None, (), 0, NODEFAULT):
         text += f" Default: {field.default}."
-    choices = [
-        choice
-        for each in (kind, *get_args(kind))
-        if get_origin(each) is Literal
-        for choice in get_args(each)
-    ]
     if value := (meta.extra or {})["value"]:
         return click.option(name, metavar=value, multiple=field.default == (), help=text)
-    return click.option(name, type=click.Choice(choices), help=text)
+    literal = next(each for each in (kind, *get_args(kind)) if get_origin(each) is Literal)
+    return click.option(name, type=click.Choice(get_args(literal)), help=text)
 
 
 def gather(flags: dict[str, Any], groups: Sequence[type[Struct]]) -> dict[str, Any]:

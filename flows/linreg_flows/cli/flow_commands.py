@@ -116,9 +116,7 @@ def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> N
             "run `linreg train` with it once instead"
         )
     data = options.pop("data", None)
-    options = {
-        name: value for name, value in options.items() if name not in Scheduling.__struct_fields__
-    }
+    options = {name: options[name] for name in options if name not in when.__struct_fields__}
     settings, data = Training.parse(options), locations(data)
     with process.importing():
         from linreg.sources.files import discover
@@ -127,10 +125,7 @@ def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> N
         from linreg_flows import scheduling
         from linreg_tasks.store import open_store, team_uri
 
-    deployment, workspace = (
-        scheduling.deployment_for(data, settings, options, when),
-        Workspace.here(),
-    )
+    deployment = scheduling.deployment_for(data, settings, options, when)
     facts = {
         "deployment": f"{deployment.flow_name}/{settings.name}",
         "cron": when.cron,
@@ -146,6 +141,7 @@ def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> N
     # A slip should show now, not at two in the morning. An empty folder may yet be filled.
     if present := [each for each in data if not Path(each).is_dir() or any(Path(each).iterdir())]:
         Survey(Dataset(discover(present), settings.reading), settings.roles)
+    workspace = Workspace.here()
     if team_uri():
         open_store(workspace)
     server = None if prefect_api.team_url() else ChildServer("prefect_main")

@@ -59,15 +59,8 @@ def history(name: str, as_json: bool) -> None:
         for each in found
     ]
     if as_json:
-        show_json(
-            {
-                "name": name,
-                "champion": champion,
-                "held": held,
-                "versions": versions,
-                "events": list(map(asdict, events)),
-            }
-        )
+        state = {"name": name, "champion": champion, "held": held}
+        show_json(state | {"versions": versions, "events": list(map(asdict, events))})
         return
     from linreg.report.terminal import line, table
 
@@ -82,23 +75,15 @@ def history(name: str, as_json: bool) -> None:
         for each in versions
         if each["champion"] or each["version"] > versions[-1]["version"] - _LISTED
     ]
-    show(
-        table(
-            ("version", "created", "solver", "decision", "test RMSE"),
-            rows,
-            left=4,
-            bold=f"{champion} (champion)",
-        ),
-        line("\nAudit trail", "bold"),
-        *(
-            line(
-                f"{e.time[:19].replace('T', ' ')}  {e.action} version {e.version}, "
-                f"by {e.by}. {e.reason}"
-            )
-            for e in events[-_LISTED:]
-        ),
-        *([line(_hold_notice(name, champion), "yellow")] if held else []),
-    )
+    header = ("version", "created", "solver", "decision", "test RMSE")
+    trail = [
+        f"{e.time[:19].replace('T', ' ')}  {e.action} version {e.version}, by {e.by}. {e.reason}"
+        for e in events[-_LISTED:]
+    ]
+    show(table(header, rows, left=4, bold=f"{champion} (champion)"))
+    show(line("\nAudit trail", "bold"), *map(line, trail))
+    if held:
+        show(line(_hold_notice(name, champion), "yellow"))
 
 
 def _hold_notice(name: str, version: int | None) -> str:

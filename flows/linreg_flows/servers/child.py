@@ -23,16 +23,10 @@ class ChildServer:
                 for name, value in os.environ.items()
                 if not name.startswith(("PREFECT_", "MLFLOW_"))
             }
+            # -P keeps the user's own modules out of the server's imports.
+            program = [sys.executable, "-P", "-m", f"{__package__}.{module}"]
             self._process = subprocess.Popen(
-                # -P keeps the user's own modules out of the server's imports.
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    f"{__package__}.{module}",
-                    str(listener.fileno()),
-                    str(Path.cwd().resolve()),
-                ],
+                [*program, str(listener.fileno()), str(Path.cwd().resolve())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

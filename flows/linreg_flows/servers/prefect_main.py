@@ -1,5 +1,6 @@
 """The workspace's Prefect server. Its order is `api` for one run, or `full` for the rest."""
 
+import asyncio
 import contextlib
 import os
 import sqlite3
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+from starlette.responses import JSONResponse
 
 from linreg_flows.servers import serving
 
@@ -50,8 +52,6 @@ def main() -> None:
 
 
 def _prepare_database(home: Path) -> None:
-    import asyncio
-
     from prefect.server.database import provide_database_interface
 
     migrated, database = home / f"migrated-{version('prefect')}", home / "prefect.db"
@@ -67,8 +67,6 @@ def _prepare_database(home: Path) -> None:
 
 def _tell_database_faults(api: Any, explain: Callable[[Exception], str]) -> None:
     """Prefect itself would answer only "Service Unavailable"."""
-    from starlette.responses import JSONResponse
-
     usual = api.exception_handlers[Exception]
 
     async def answer(request: Any, error: Exception) -> Any:

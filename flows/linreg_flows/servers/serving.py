@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any
 
 import uvicorn
+from starlette.responses import PlainTextResponse
 
 from linreg_tasks.environment import apply_defaults
 from linreg_tasks.workspace import Workspace
@@ -59,23 +60,18 @@ def reporting(log: Path, explain: Callable[[Exception], str] = str) -> Iterator[
 def own_pages_only(app: App, port: int) -> App:
     """Refuses another site's page by its Origin or, if its name was rebound to here, its Host."""
     hosts = {f"{name}:{port}".encode() for name in ("127.0.0.1", "localhost")}
+    refusal = PlainTextResponse("Only this server's own pages may call it.", 403)
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         headers = dict(scope.get("headers", ()))
-        own = (
-            headers.get(b"host") in hosts
-            and headers.get(b"origin", b"http://" + headers[b"host"]).removeprefix(b"http://")
-            in hosts
-        )
-        if own or scope["type"] == "lifespan":
+        host = headers.get(b"host", b"")
+        origin = headers.get(b"origin", host).removeprefix(b"http://")
+        if {host, origin} <= hosts or scope["type"] == "lifespan":
             await app(scope, receive, send)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         else:
-            await send({"type": "http.response.start", "status": 403, "headers": []})
-            await send(
-                {"type": "http.response.body", "body": b"Only this server's own pages may call it."}
-            )
+            await refusal(scope, receive, send)
 
     return guarded
 

@@ -4,14 +4,13 @@ import codecs
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 from linreg.base import limits
 from linreg.base.errors import InputError
 from linreg.sources.formats.signatures import refuse_binary
-
-T = TypeVar("T")
 
 BLOCK_BYTES = 8 * 2**20
 HEAD_BYTES = 2**20
@@ -23,27 +22,18 @@ class Block(NamedTuple):
     last: bool
 
 
-def marking_last(items: Iterable[T], if_none: T) -> Iterator[tuple[T, bool]]:
-    remaining = iter(items)
-    current = next(remaining, if_none)
-    for following in remaining:
-        yield current, False
-        current = following
-    yield current, True
-
-
 def count_lines(data: bytes) -> int:
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
 
 
 def line_blocks(stream: Any, label: str, small: bool, *, quoted_lines: bool) -> Iterator[Block]:
     size = HEAD_BYTES if small else BLOCK_BYTES
-    offset = 0
-    for data, last in marking_last(_cut(stream, label, size, quoted_lines), b""):
+    offset, pieces = 0, _cut(stream, label, size, quoted_lines)
+    for data, following in pairwise(chain([next(pieces, b"")], pieces, [b""])):
         text = data if offset else data.removeprefix(codecs.BOM_UTF8)
         if not offset and not text.strip():
             raise InputError(f"{label} is empty")
-        yield Block(text, offset + len(data) - len(text), last)
+        yield Block(text, offset + len(data) - len(text), last=not following)
         offset += len(data)
 
 

@@ -111,14 +111,8 @@ class _Parser:
         )
         if any(table[name].null_count < len(table) for name in spare):
             return None
-        names = table.column_names[: table.num_columns - len(spare)]
-        return pa.table(
-            [
-                cells.cast(pa.float64(), safe=False) if cells.type == pa.int64() else cells
-                for cells in table.columns[: len(names)]
-            ],
-            names,
-        )
+        floats = [(f.name, pa.float64()) if f.type == pa.int64() else f for f in table.schema]
+        return table.cast(pa.schema(floats), safe=False).drop_columns(spare)
 
     def _has_blank_rows(self, table: pa.Table, data: bytes) -> bool:
         # The search through the bytes is slow, and needless once any column has no empty cell.
@@ -149,13 +143,9 @@ class _Parser:
                 )
             rows.append(fields)
         wanted = set(self.request.selects(header))
-        return pa.table(
-            {
-                name: pa.array([fields[index] for fields in rows], pa.string())
-                for index, name in enumerate(header)
-                if name in wanted
-            }
-        )
+        places = {name: index for index, name in enumerate(header) if name in wanted}
+        columns = [pa.array([row[at] for row in rows], pa.string()) for at in places.values()]
+        return pa.table(columns, list(places))
 
     def _records(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         """The block's data records, each with the line on which it starts."""

@@ -1,5 +1,7 @@
 """One reader per file format, chosen by the file's first bytes or else its ending."""
 
+import lzma
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -24,7 +26,8 @@ _ARCHIVES = (".xz", ".zip")
 
 def read(filesystem: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[Any]:
     ending = signed_ending(filesystem, path) or _ending(path)
-    reader = _OTHER_READERS.get(ending) or _READERS.get(ending, _READERS[".csv"])
+    # A .json file is read when named, but in a folder it is more often metadata than data.
+    reader = _READERS.get(ending) or _READERS[".jsonl" if ending == ".json" else ".csv"]
     return reader(filesystem, path, label, request)
 
 
@@ -61,9 +64,6 @@ def _open_text(filesystem: pafs.FileSystem, path: str, label: str, options: Read
 
 
 def _unarchived(file: Any, suffix: str, label: str) -> Any:
-    import lzma
-    import zipfile
-
     if suffix == ".xz":
         return lzma.LZMAFile(file)
     try:
@@ -105,5 +105,3 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys((".jsonl", ".ndjson"), partial(_text, json_lines.read)),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _excel),
 }
-# Read when named, but in a folder such a file is more often metadata than data.
-_OTHER_READERS: dict[str, Reader] = {".json": _READERS[".jsonl"]}
