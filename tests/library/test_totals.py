@@ -28,7 +28,7 @@ def test_small_counts_beside_an_ordinary_word_are_no_totals(seed):
     assert fit(save(table.drop(columns="date")), "--totals", "drop").json["rows"] == 200
 
 
-@pytest.mark.parametrize("label", ["Total", " grand total:"])
+@pytest.mark.parametrize("label", ["Total", " grand total"])
 @pytest.mark.parametrize("level", ["Graz", "Total Wine"])
 @pytest.mark.parametrize("rows", [30, 3000])
 def test_a_plain_total_need_not_add_up(small_batches, rows, level, label):
