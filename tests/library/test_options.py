@@ -45,7 +45,7 @@ def test_a_damaged_model_says_where():
     for damaged, words in [
         (text[:200], "it is cut short"),
         (json.dumps(whole | {"solver": 3}), "its entry 'solver' must be text"),
-        (json.dumps(whole | {"weights": 3}), "its entry 'weights' is damaged"),
+        (json.dumps(whole | {"coefficients": 3}), "its entry 'coefficients' is damaged"),
         (json.dumps({"format": whole["format"]}), "it lacks 'solver'"),
         ("[]", "it must be a group of named entries"),
     ]:
