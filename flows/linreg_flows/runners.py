@@ -57,12 +57,8 @@ def _on_workers(
     submit: Callable[..., Any], slots: int, calls: Sequence[Callable[[], Any]]
 ) -> Iterator[Any]:
     size = min(_FILES_PER_TASK, len(calls) // (2 * slots) + 1)
-    futures = [
-        submit(
-            {"label": f"files from {at + 1}", "work": partial(_run_all, calls[at : at + size])},
-        )
-        for at in range(0, len(calls), size)
-    ]
+    works = {at: partial(_run_all, calls[at : at + size]) for at in range(0, len(calls), size)}
+    futures = [submit({"label": f"files from {at + 1}", "work": works[at]}) for at in works]
     while futures:
         checkpoint(f"Waiting for {len(futures)} Dask tasks")
         yield from futures.pop(0).result()

@@ -38,7 +38,7 @@ class Kernel(Generic[P, R]):
             if self._cells < INTERPRETED_CELLS:
                 with np.errstate(all="ignore"):
                     return self._function(*args, **kwargs)
-        signature = _kinds(args)
+        signature = _kind(args)
         if signature not in self._compiled:
             self._compile(args)
             self._compiled.add(signature)
@@ -75,15 +75,10 @@ def _register_helpers(module: str) -> None:
             register_jitable(each)
 
 
-def _kinds(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(
-        (each.dtype, each.flags.num)
-        if isinstance(each, np.ndarray)
-        else _kinds(each)
-        if isinstance(each, tuple)
-        else type(each)
-        for each in values
-    )
+def _kind(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.flags.num
+    return tuple(map(_kind, value)) if isinstance(value, tuple) else type(value)
 
 
 def kernel(function: Callable[P, R]) -> Kernel[P, R]:

@@ -158,10 +158,9 @@ def _are_serial_dates(text: pa.Array) -> bool:
 
 
 def _date(name: str, text: pa.Array) -> Column:
-    if order := dates.order_shown(text):
-        return Column(name, "date", format=ColumnFormat(date_order=order))
-    order = dates.order_by_custom(text)
-    reason = "has no day above 12" if order else ""
+    shown = dates.order_shown(text)
+    order = shown or dates.order_by_custom(text)
+    reason = "has no day above 12" if order != shown else ""
     return Column(name, "date", reason, ColumnFormat(date_order=order))
 
 

@@ -128,11 +128,8 @@ def _known_order(levels: tuple[str, ...]) -> Codes:
 
 
 def _order(levels: pa.Array) -> Codes:
-    missing = pc.equal(levels, MISSING)
-    key = pc.if_else(missing, None, levels) if missing.true_count else levels
-    if len(key) and pc.all(pc.match_substring_regex(key, r"^-?\d+(\.\d+)?$")).as_py():
-        both = pa.table({"value": key.cast(pa.float64()), "text": key})
-        return np.array(
-            pc.sort_indices(both, [("value", "ascending"), ("text", "ascending")]), np.int32
-        )
-    return np.array(pc.array_sort_indices(key), np.int32)
+    text = pc.if_else(pc.equal(levels, MISSING), None, levels)
+    keys = {"text": text}
+    if len(text) and pc.all(pc.match_substring_regex(text, r"^-?\d+(\.\d+)?$")).as_py():
+        keys = {"value": text.cast(pa.float64())} | keys
+    return np.array(pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]), np.int32)

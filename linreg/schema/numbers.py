@@ -68,18 +68,13 @@ def marks_shown(bare: pa.Array) -> list[str]:
     return [mark for mark, cells in only.items() if cells.true_count]
 
 
-def is_number(cell: str) -> bool:
-    return any(pattern.match(" ".join(cell.split())) for pattern in _COMPILED.values())
-
-
 def unit_of(cell: str) -> str | None:
     """Empty for a bare number, and None for a cell that is no number."""
-    if is_number(cell):
-        return ""
     parts = re.match(_WITH_UNIT, cell.strip())
-    return (
-        (parts["before"] + parts["after"]).strip() if parts and is_number(parts["number"]) else None
-    )
+    number = " ".join((parts["number"] if parts else cell).split())
+    if not any(pattern.match(number) for pattern in _COMPILED.values()):
+        return None
+    return (parts["before"] + parts["after"]).strip() if parts else ""
 
 
 def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -2,10 +2,10 @@
 
 import contextlib
 import posixpath
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -35,16 +35,12 @@ class Artifacts:
         folder, name = posixpath.split(path)
         if name not in self.names(folder):
             return None
-        with (
-            self._repository() as files,
-            tempfile.TemporaryDirectory() as scratch,
-            writing(scratch),
-        ):
+        with self._repository() as files, TemporaryDirectory() as scratch, writing(scratch):
             return Path(files.download_artifacts(path, scratch)).read_bytes()
 
     def write(self, path: str, data: bytes) -> None:
         folder, name = posixpath.split(path)
-        with self._repository() as files, tempfile.TemporaryDirectory() as scratch:
+        with self._repository() as files, TemporaryDirectory() as scratch:
             with writing(file := Path(scratch, name)):
                 file.write_bytes(data)
             files.log_artifact(str(file), folder)

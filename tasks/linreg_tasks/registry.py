@@ -166,9 +166,7 @@ class Registry:
 
     def is_held(self) -> bool:
         model = self._model()
-        return bool(
-            model and ALIAS in model.aliases and model.tags.get(_HELD) == str(model.aliases[ALIAS])
-        )
+        return bool(model and model.tags.get(_HELD) == str(model.aliases.get(ALIAS)))
 
     def require_versions(self) -> list[ModelVersion]:
         if versions := self.versions():

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -106,11 +106,9 @@ def _connect(uri: str, registry: str, workspace: Workspace) -> MlflowClient:
         return client
 
     seconds = float(os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT") or _ANSWER_SECONDS)
-    if uri.startswith("sqlite") or registry.startswith("sqlite"):
-        with workspace.lock("mlflow"):  # a new one takes a while to create
-            client = within(max(seconds, 60), connect)
-    else:
-        client = within(seconds, connect)
+    is_file = uri.startswith("sqlite") or registry.startswith("sqlite")
+    with workspace.lock("mlflow") if is_file else nullcontext():  # a new one is slow to create
+        client = within(max(seconds, 60) if is_file else seconds, connect)
     if uri.startswith(_SERVERS) or registry.startswith(_SERVERS):
         return cast(MlflowClient, _Impatient(client, seconds))
     return client

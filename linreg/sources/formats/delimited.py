@@ -35,12 +35,11 @@ def _blocks(
     parser = None
     with open_stream() as stream:
         for block in line_blocks(stream, label, request.head_only, quoted_lines=True):
-            block = block._replace(data=_with_doubled_quotes(block.data))
-            if first := parser is None:
+            block, first = block._replace(data=_with_doubled_quotes(block.data)), parser is None
+            if parser is None:
                 dialect = find_dialect(block.data, label, request)
                 parser = _Parser(open_stream, label, dialect, request)
                 block = Block(block.data[dialect.start :], block.offset + dialect.start, block.last)
-            assert parser is not None
             data, notes = without_notes(block.data, dialect) if block.last else (block.data, 0)
             yield data, partial(parser.parse, block._replace(data=data), first, notes)
 

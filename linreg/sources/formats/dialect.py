@@ -44,15 +44,9 @@ def decode(data: bytes, label: str, lines_before: int = 0) -> str:
 
 def records(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Each record's fields, with the number of lines read by its end."""
-    is_spaced = (
-        ' "' in text and re.search(f'[\r\n{re.escape(separator)}] +"', "\n" + text) is not None
-    )
-    reader = csv.reader(
-        io.StringIO(text, newline=""),
-        delimiter=separator,
-        skipinitialspace=is_spaced,
-        strict=strict,
-    )
+    is_spaced = ' "' in text and bool(re.search(f'[\r\n{re.escape(separator)}] +"', "\n" + text))
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_spaced, strict=strict)
     return ((reader.line_num, fields) for fields in reader)
 
 

@@ -34,9 +34,8 @@ def read(stream: Any, label: str, request: Request) -> Iterator[PendingChunk]:
             if name not in sizes.delta_coded and not pa.types.is_dictionary(schema.field(name).type)
         ]
         rows = rows_at_once(request, len(names), sizes.per_row(names))
-        batches = (_open(stream, metadata, coded) if coded else file).iter_batches(
-            rows, None, names
-        )
+        file = _open(stream, metadata, coded) if coded else file
+        batches = file.iter_batches(rows, None, names)
     return as_chunks(batches, schema, label, metadata.num_rows)
 
 

@@ -72,15 +72,13 @@ def _extents(archive: zipfile.ZipFile, chosen: str | None) -> Iterator[Extent]:
         lengths = list(map(len, shared.split(b"</si>")))
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         targets = {link.get("Id"): link.get("Target", "") for link in links}
-        for sheet in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(
-            ".//{*}sheet"
-        ):
+        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        for sheet in book.iterfind(".//{*}sheet"):
             facts = {key.rpartition("}")[2]: value for key, value in sheet.items()}
             if chosen in (None, facts["name"]):
                 member = "xl/" + targets[facts["id"]].lstrip("/").removeprefix("xl/")
-                yield _xml(
-                    facts["name"], archive.read(member) if member in members else b"", lengths
-                )
+                text = archive.read(member) if member in members else b""
+                yield _xml(facts["name"], text, lengths)
     else:
         for member in members:
             if re.fullmatch(r"xl/worksheets/\w+\.bin", member):
