@@ -29,7 +29,7 @@ def task_runner(dask: str | None) -> Iterator[tuple[TaskRunner[Any], Executor]]:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
         raise InputError(
-            '--dask needs the dask extra: pip install ".[dask]" in the linreg clone'
+            '`dask` needs the dask extra: pip install ".[dask]" in the linreg clone'
         ) from None
     if dask == "local":
         cluster = {
@@ -57,12 +57,8 @@ def _on_workers(
     submit: Callable[..., Any], slots: int, calls: Sequence[Callable[[], Any]]
 ) -> Iterator[Any]:
     size = min(_FILES_PER_TASK, len(calls) // (2 * slots) + 1)
-    futures = [
-        submit(
-            {"label": f"files from {at + 1}", "work": partial(_run_all, calls[at : at + size])},
-        )
-        for at in range(0, len(calls), size)
-    ]
+    works = {at: partial(_run_all, calls[at : at + size]) for at in range(0, len(calls), size)}
+    futures = [submit({"label": f"files from {at + 1}", "work": works[at]}) for at in works]
     while futures:
         checkpoint(f"Waiting for {len(futures)} Dask tasks")
         yield from futures.pop(0).result()

@@ -76,7 +76,7 @@ def _coefficients_view(fit: Fit) -> list[RenderableType]:
     header = ("term", "coefficient", error, "t", "p", "95% low", "95% high")[: 7 if known else 2]
     more = [
         f"Only the {_MOST_ROWS} strongest of {len(everything):,} coefficients are shown; "
-        "--json has all."
+        "`json` has all."
     ]
     grid = table(header, [row[: len(header)] for row in rows])
     return [grid, *notes(more * (len(shown) < len(everything))), line("")]

@@ -35,12 +35,11 @@ def _blocks(
     parser = None
     with open_stream() as stream:
         for block in line_blocks(stream, label, request.head_only, quoted_lines=True):
-            block = block._replace(data=_with_doubled_quotes(block.data))
-            if first := parser is None:
+            block, first = block._replace(data=_with_doubled_quotes(block.data)), parser is None
+            if parser is None:
                 dialect = find_dialect(block.data, label, request)
                 parser = _Parser(open_stream, label, dialect, request)
                 block = Block(block.data[dialect.start :], block.offset + dialect.start, block.last)
-            assert parser is not None
             data, notes = without_notes(block.data, dialect) if block.last else (block.data, 0)
             yield data, partial(parser.parse, block._replace(data=data), first, notes)
 
@@ -111,14 +110,8 @@ class _Parser:
         )
         if any(table[name].null_count < len(table) for name in spare):
             return None
-        names = table.column_names[: table.num_columns - len(spare)]
-        return pa.table(
-            [
-                cells.cast(pa.float64(), safe=False) if cells.type == pa.int64() else cells
-                for cells in table.columns[: len(names)]
-            ],
-            names,
-        )
+        floats = [(f.name, pa.float64()) if f.type == pa.int64() else f for f in table.schema]
+        return table.cast(pa.schema(floats), safe=False).drop_columns(spare)
 
     def _has_blank_rows(self, table: pa.Table, data: bytes) -> bool:
         # The search through the bytes is slow, and needless once any column has no empty cell.
@@ -149,13 +142,9 @@ class _Parser:
                 )
             rows.append(fields)
         wanted = set(self.request.selects(header))
-        return pa.table(
-            {
-                name: pa.array([fields[index] for fields in rows], pa.string())
-                for index, name in enumerate(header)
-                if name in wanted
-            }
-        )
+        places = {name: index for index, name in enumerate(header) if name in wanted}
+        columns = [pa.array([row[at] for row in rows], pa.string()) for at in places.values()]
+        return pa.table(columns, list(places))
 
     def _records(self, block: Block) -> Iterator[tuple[int, list[str]]]:
         """The block's data records, each with the line on which it starts."""
