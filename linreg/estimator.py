@@ -19,7 +19,7 @@ from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.base.options import parse
 from linreg.base.settings import Objective, Reading, Roles, SolverName, Tuning
-from linreg.features import Prepared, prepare, prepare_matrix, prepare_summary
+from linreg.features import Prepared, prepare, prepare_matrix, prepare_summary, shape_of
 from linreg.fitting import Fit, run_only_solver
 from linreg.inference.unseen_errors import sample_of, sample_places
 from linreg.model.fitted import Model
@@ -107,7 +107,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if objective.noise != "normal" or objective.robust_errors:
             raise InputError("Student-t noise and robust errors need all rows at once; use fit")
         if not hasattr(self, "fit_"):
-            prepared, sample = self._prepare(X, y, sample_weight, objective)
+            prepared, sample = self._prepare(X, y, sample_weight, objective, may_log=False)
             return self._adopt(run_only_solver("analytic", prepared, Tuning()), sample)
         schema = self.fit_.prepared.schema
         if schema.shape.log_target:
@@ -203,7 +203,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return parse(kind, plain)
 
     def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, objective: Objective
+        self, X: Any, y: Any, sample_weight: Any, objective: Objective, *, may_log: bool = True
     ) -> tuple[Prepared, _Sampler]:
         if y is None:
             raise InputError("LinearRegression requires y to be passed, but the target y is None")
@@ -219,7 +219,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             rows = self._rows(X, y, sample_weight, reset=True)
             names = tuple(getattr(self, "feature_names_in_", ())) or self.n_features_in_
             schema = matrix_schema(names, _TARGET, bool(self.fit_intercept))
-            prepared = prepare_matrix(schema, rows, objective, auto=auto)
+            prepared = prepare_matrix(schema, rows, objective, auto=auto, may_log=may_log)
             some = rows[sample_places(*rows.numbers.shape)]
             return prepared, partial(prepared.schema.shape.on_its_scale, some)
         table = MemoryTable.of(X).table
@@ -241,7 +241,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         table = _with_roles(table, y, sample_weight)
         dataset = Dataset([MemoryTable(table)], Reading())
         ingested = ingest(dataset, roles, None, folds=objective.is_searched)
-        prepared = prepare(ingested, objective, "keep", auto)
+        shape = shape_of(ingested, "keep", auto=auto, may_log=may_log) if auto else False
+        prepared = prepare(ingested, objective, "keep", shape)
         places = sample_places(prepared.train.rows, table.num_columns)
         if sample_weight is not None:
             places = np.flatnonzero(table[_WEIGHT].to_numpy())[places]

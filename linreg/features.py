@@ -77,7 +77,7 @@ def prepare(
     return dataclasses.replace(prepared, test=test, split=split, remarks=remarks)
 
 
-def shape_of(ingested: Ingested, similar: str | None, *, auto: bool) -> Shape:
+def shape_of(ingested: Ingested, similar: str | None, *, auto: bool, may_log: bool = True) -> Shape:
     schema, sample = ingested.schema, ingested.train.sample
     if not (auto or schema.shape.bases):
         return schema.shape
@@ -92,10 +92,12 @@ def shape_of(ingested: Ingested, similar: str | None, *, auto: bool) -> Shape:
             drawn = sampling.draw(ingested.dataset, schema, ingested.split, count / moments.rows)
         return design.align(schema.read_typed(drawn.ordered()[:count]).rows)
 
-    return find_shape(schema.shape, design, moments, draw, auto=auto)
+    return find_shape(schema.shape, design, moments, draw, auto=auto, may_log=may_log)
 
 
-def prepare_matrix(schema: Schema, rows: Rows, objective: Objective, *, auto: bool) -> Prepared:
+def prepare_matrix(
+    schema: Schema, rows: Rows, objective: Objective, *, auto: bool, may_log: bool = True
+) -> Prepared:
     """For numbers in memory, which need no reading."""
     train, shape = summarise_matrix(rows, Shape(), folds=objective.is_searched), Shape()
     if auto:
@@ -104,7 +106,12 @@ def prepare_matrix(schema: Schema, rows: Rows, objective: Objective, *, auto: bo
             return rows[np.random.default_rng(0).choice(len(rows), min(count, len(rows)), False)]
 
         shape = find_shape(
-            shape, learn_design(schema, train.moments()), train.moments(), draw, auto=True
+            shape,
+            learn_design(schema, train.moments()),
+            train.moments(),
+            draw,
+            auto=True,
+            may_log=may_log,
         )
         schema = replace(schema, shape=shape)
     if shape.needs_own_summary:

@@ -20,17 +20,19 @@ Draw = Callable[[int], Rows]  # about so many aligned training rows, or all, in 
 _FEW_ROWS = 200
 
 
-def find_shape(given: Shape, design: Design, moments: Moments, draw: Draw, *, auto: bool) -> Shape:
+def find_shape(
+    given: Shape, design: Design, moments: Moments, draw: Draw, *, auto: bool, may_log: bool = True
+) -> Shape:
     """`given` holds the terms by hand. `design` and `moments` are those of the plain terms."""
     splines = [basis for basis in given.bases if any(isinstance(a, Curve) for a in basis.axes)]
     slopes = tuple(_filled(basis, design) for basis in given.bases if basis not in splines)
     if not (auto or splines):
         return replace(given, bases=slopes)
-    from linreg.search.search import LOG_MARGIN, sample_rows, search_shape
+    from linreg.search.search import sample_rows, search_shape
 
     def search(count: int) -> Shape:
         rows, total = _sampled(draw(count), moments.rows)
-        may_log = auto and moments.low[TARGET] > 0
+        is_open = auto and may_log and moments.low[TARGET] > 0
         shape = search_shape(
             rows.numbers,
             rows.codes,
@@ -38,7 +40,7 @@ def find_shape(given: Shape, design: Design, moments: Moments, draw: Draw, *, au
             rows.target + given.log_offset,
             rows.weights,
             total,
-            given.log_target or (None if may_log else False),
+            given.log_target or (None if is_open else False),
             None if auto else [number for basis in splines for number in basis.numbers],
         )
         return replace(shape, row_weight=moments.weight / total)
@@ -55,7 +57,7 @@ def find_shape(given: Shape, design: Design, moments: Moments, draw: Draw, *, au
         missing_ridges=_kept_out(shape.missing_ridges, given.missing_ridges),
         category_ridges=_kept_out(shape.category_ridges, given.category_ridges),
         log_offset=given.log_offset,
-        headroom=given.headroom if given.log_target else LOG_MARGIN,
+        headroom=given.headroom if given.log_target else shape.headroom,
         searched_rows=moments.rows,
     )
 

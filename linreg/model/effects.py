@@ -115,6 +115,8 @@ def _of_number(design: Design, means: Floats, column: Column, pieces: list[Piece
     for line in (piece.axis for piece in pieces[::2] if isinstance(piece.axis, Line)):
         ends = np.clip([line.low, line.high], design.low[line.number], design.high[line.number])
         points.append(_inputs(design.numbers[line.number], ends))
+    if codes := [each for each in curves if not each.joined]:  # nothing lies between codes
+        points = [_inputs(design.numbers[each.number], np.array(each.knots)) for each in codes]
     grid = np.concatenate(points)
     if column.kind == "date" and np.ptp(grid) > _POINTS:
         grid = grid.round()

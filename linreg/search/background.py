@@ -1,7 +1,7 @@
 """Blocks too large to fit jointly: a category with many levels, or hundreds of slopes.
 
-Each has one prior variance, and predicts every row from the other rows. The search fits its terms
-to what those predictions leave.
+Each has one prior variance, and predicts every row from the other rows. The search fits its
+components to what those predictions leave.
 """
 
 from typing import Protocol
@@ -10,6 +10,8 @@ import numpy as np
 
 from linreg.base.arrays import Codes, Floats
 
+# Larger blocks than these are backgrounds.
+JOINT_SLOPES, JOINT_LEVELS = 150, 300
 _RIDGES = np.logspace(-6, 7, 53)
 
 

@@ -8,23 +8,23 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack, solve_triangular
 
 from linreg.base.arrays import Codes, Floats
+from linreg.search.components import Component
 from linreg.search.kernels import combine, cross_products, project, quadratic_forms
-from linreg.search.terms import Term
 
 # Bounds on a strength for each row: the lower keeps the equations solvable.
 WEAKEST, STRONGEST = 1e-10, 1e4
-# Degrees of freedom with which a strength is drawn to that of the terms of its kind.
+# Degrees of freedom with which a strength is drawn to that of the components of its kind.
 POOLING = 3.0
-# The same for a stiffness, which is drawn to this multiple of its term's tension.
+# The same for a stiffness, which is drawn to this multiple of its component's tension.
 BEND_POOLING, USUAL_STIFFNESS = 0.3, 0.03
-# Terms are chosen for fitting these very rows, so strengths are tuned as if the noise were larger.
+# Components are chosen to fit these very rows, so strengths are tuned as if the noise were larger.
 CAUTION = 1.25
 # With this many rows for each coefficient, the mean leverage can stand in for each row's own.
 ROWS_FOR_MEAN_LEVERAGE = 20
 
 
-class Fit:
-    """Terms with their cross-products and strengths. `tune` fills in the solution."""
+class Posterior:
+    """Components with their cross-products and strengths. `tune` fills in the solution."""
 
     index: Codes
     value: Floats
@@ -36,31 +36,33 @@ class Fit:
 
     def __init__(self, weights: Floats, unpenalised: frozenset[str]) -> None:
         self.weights, self.unpenalised = weights, unpenalised
-        self.terms: list[Term] = []
-        self.spans: dict[Term, slice] = {}
+        self.components: list[Component] = []
+        self.spans: dict[Component, slice] = {}
         self.strengths = np.zeros((0, 2))
         self.gram = np.zeros((0, 0))
 
-    def changed(self, drop: Sequence[Term], add: Mapping[Term, tuple[float, float]]) -> "Fit":
-        """A fit without some terms and with others, which start from the given strengths."""
-        stays = np.array([term not in drop for term in self.terms], bool)
-        kept = np.flatnonzero(np.repeat(stays, [term.size for term in self.terms] or 0))
+    def changed(
+        self, drop: Sequence[Component], add: Mapping[Component, tuple[float, float]]
+    ) -> "Posterior":
+        """A fit without some components and with others, which start from the given strengths."""
+        stays = np.array([each not in drop for each in self.components], bool)
+        kept = np.flatnonzero(np.repeat(stays, [each.size for each in self.components] or 0))
         fit = copy(self)
-        fit.terms = [term for term in self.terms if term not in drop] + list(add)
-        edges = pairwise(accumulate((term.size for term in fit.terms), initial=0))
-        fit.spans = {term: slice(*edge) for term, edge in zip(fit.terms, edges, strict=True)}
+        fit.components = [each for each in self.components if each not in drop] + list(add)
+        edges = pairwise(accumulate((each.size for each in fit.components), initial=0))
+        fit.spans = {each: slice(*edge) for each, edge in zip(fit.components, edges, strict=True)}
         fit.strengths = np.vstack([self.strengths[stays], *add.values()])
         fit.index = np.empty(
-            (sum(len(term.index) for term in fit.terms), len(fit.weights)), np.int32
+            (sum(len(each.index) for each in fit.components), len(fit.weights)), np.int32
         )
-        np.concatenate([term.index for term in fit.terms], out=fit.index)
-        starts = [span.start for term, span in fit.spans.items() for _ in term.index]
+        np.concatenate([each.index for each in fit.components], out=fit.index)
+        starts = [span.start for each, span in fit.spans.items() for _ in each.index]
         fit.index += np.array(starts, np.int32)[:, None]
-        fit.value = np.concatenate([term.value for term in fit.terms])
-        size = fit.spans[fit.terms[-1]].stop
+        fit.value = np.concatenate([each.value for each in fit.components])
+        size = fit.spans[fit.components[-1]].stop
         fit.gram = np.zeros((size, size))
         if add:
-            first = len(fit.index) - sum(len(term.index) for term in add)
+            first = len(fit.index) - sum(len(each.index) for each in add)
             cross_products(fit.index, fit.value, fit.weights, first, fit.gram)
             fit.gram = fit._rotate(fit._rotate(fit.gram + fit.gram.T).T)
         fit.gram[: len(kept), : len(kept)] = self.gram[np.ix_(kept, kept)]
@@ -68,17 +70,17 @@ class Fit:
 
     def _rotate(self, array: Floats, back: bool = False) -> Floats:
         out = array.copy()
-        for term, span in self.spans.items():
-            if term.rotation is not None:
-                out[span] = (term.rotation if back else term.rotation.T) @ out[span]
+        for each, span in self.spans.items():
+            if each.rotation is not None:
+                out[span] = (each.rotation if back else each.rotation.T) @ out[span]
         return out
 
     def tune(self, target: Floats, steps: int) -> None:
         """Solve, taking Fellner-Schall steps on the strengths."""
         rows, starts = len(target), [span.start for span in self.spans.values()]
-        sizes = [term.size for term in self.terms]
-        bends = np.concatenate([term.bends for term in self.terms])
-        kinds = np.array([term.kind for term in self.terms])
+        sizes = [each.size for each in self.components]
+        bends = np.concatenate([each.bends for each in self.components])
+        kinds = np.array([each.kind for each in self.components])
         fixed = np.isin(kinds, list(self.unpenalised))
         pools = [kinds == kind for kind in ("slope", "missing", "category") if kind in kinds]
         moments = self._rotate(project(self.index, self.value, self.weights * target, len(bends)))
@@ -112,50 +114,52 @@ class Fit:
             stiffness = used / (spent + BEND_POOLING / (USUAL_STIFFNESS * tension))
             self.strengths[~fixed] = np.column_stack([tension, stiffness])[~fixed]
 
-    def weak_terms(self, costs: Mapping[Term, float]) -> tuple[list[Term], dict[Term, float]]:
-        """Remove, weakest first, each term whose log evidence given the rest is below its cost.
+    def weak_components(
+        self, costs: Mapping[Component, float]
+    ) -> tuple[list[Component], dict[Component, float]]:
+        """Remove, weakest first, those whose log evidence given the rest is below their cost.
 
-        Returns those terms, and the evidence for the others.
+        Returns those components, and the evidence for the others.
         """
         if not costs:
             return [], {}
-        chosen = np.r_[tuple(self.spans[term] for term in costs)]
-        edges = pairwise(accumulate((term.size for term in costs), initial=0))
-        spans = {term: slice(*edge) for term, edge in zip(costs, edges, strict=True)}
+        chosen = np.r_[tuple(self.spans[each] for each in costs)]
+        edges = pairwise(accumulate((each.size for each in costs), initial=0))
+        spans = {each: slice(*edge) for each, edge in zip(costs, edges, strict=True)}
         # In units of the prior's deviation, the evidence is a ratio of two densities at zero.
         scale = np.sqrt(self._penalty[chosen])
         root = self._root[:, chosen] * scale
         covariance = root.T @ root + 1e-13 * np.eye(len(chosen))
         mean = self.coefficients[chosen] * scale / np.sqrt(self.noise)
 
-        def weigh(term: Term) -> tuple[float, Floats, Floats]:
-            factor, failed = lapack.dpotrf(covariance[spans[term], spans[term]], lower=True)
-            if failed:  # The rows fix the term more exactly than rounding can show.
+        def weigh(each: Component) -> tuple[float, Floats, Floats]:
+            factor, failed = lapack.dpotrf(covariance[spans[each], spans[each]], lower=True)
+            if failed:  # The rows fix it more exactly than rounding can show.
                 return np.inf, factor, mean
-            scores = lapack.dtrtrs(factor, mean[spans[term]], lower=True)[0]
+            scores = lapack.dtrtrs(factor, mean[spans[each]], lower=True)[0]
             evidence = scores @ scores / 2 + np.log(factor.diagonal()).sum()
             return evidence, factor, scores
 
         weak, strong = [], {}
-        for term in sorted(costs, key=lambda term: weigh(term)[0] - costs[term]):
-            evidence, factor, scores = weigh(term)
-            if evidence >= costs[term]:
-                strong[term] = evidence
+        for each in sorted(costs, key=lambda each: weigh(each)[0] - costs[each]):
+            evidence, factor, scores = weigh(each)
+            if evidence >= costs[each]:
+                strong[each] = evidence
                 continue
-            weak.append(term)
-            link = solve_triangular(factor, covariance[spans[term]], lower=True, check_finite=False)
+            weak.append(each)
+            link = solve_triangular(factor, covariance[spans[each]], lower=True, check_finite=False)
             mean -= scores @ link
             covariance -= link.T @ link
         return weak, strong
 
-    def strengths_by_term(self) -> dict[Term, tuple[float, float]]:
-        pairs = zip(self.terms, self.strengths.tolist(), strict=True)
-        return {term: (tension, stiffness) for term, (tension, stiffness) in pairs}
+    def strengths_by_component(self) -> dict[Component, tuple[float, float]]:
+        pairs = zip(self.components, self.strengths.tolist(), strict=True)
+        return {each: (tension, stiffness) for each, (tension, stiffness) in pairs}
 
-    def effect(self, term: Term) -> Floats:
-        own = self.coefficients[self.spans[term]]
-        own = own if term.rotation is None else term.rotation @ own
-        effect: Floats = combine(term.index, term.value, own)
+    def effect(self, component: Component) -> Floats:
+        own = self.coefficients[self.spans[component]]
+        own = own if component.rotation is None else component.rotation @ own
+        effect: Floats = combine(component.index, component.value, own)
         return effect
 
     def residuals(self, target: Floats) -> tuple[Floats, Floats]:

@@ -1,31 +1,41 @@
 """Grow a model on one scale of the target: slopes, then curves, then interactions."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import log
+from math import log, sqrt
 
 import numpy as np
 
+from linreg.base import limits
 from linreg.base.arrays import Floats
-from linreg.search.background import Background
-from linreg.search.evidence import USUAL_STIFFNESS, Fit
-from linreg.search.screen import score_curve, score_products
-from linreg.search.terms import Sample, Term
+from linreg.search.background import JOINT_LEVELS, Background
+from linreg.search.components import Component, SearchRows
+from linreg.search.evidence import USUAL_STIFFNESS, Posterior
+from linreg.search.screen import column_modes, explained, score_code, score_curve, score_products
 
 Columns = tuple[int, ...]
 
 MOST_COEFFICIENTS, MOST_SEGMENTS = 1200, 192
+# A number may be a code if it has this many values. Codes have a budget of their own.
+FEWEST_CODES, MOST_CODES = 8, 1500
 # What one round may try.
-ROUND_CURVES, ROUND_PRODUCTS, ROUND_COEFFICIENTS = 24, 10, 400
+ROUND_CURVES, ROUND_CODES, ROUND_PRODUCTS, ROUND_COEFFICIENTS = 24, 2, 10, 400
 FIRST_PRODUCT_SIZE = 260
-# The log evidence that a curve, each further axis, and a slope's tails must bring.
-CURVE_COST, AXIS_COST, TAIL_COST = 0.5, 2.0, 2.0
+# The log evidence that a curve, a code, each further axis, and a slope's tails must bring.
+CURVE_COST, CODE_COST, AXIS_COST, TAIL_COST = 0.5, 8.0, 2.0, 2.0
 # A basis must also bring this much for each row, which is 0.03% of the error.
 LEAST_GAIN = 3e-4
 # The shares of its coefficients that a basis uses when its knots are halved, and doubled.
 ROOMY, CROWDED = 0.2, 0.25
 # The shares of the squared error that are worth twice the knots, and slopes without limits.
 KNOT_PRICE, LIMIT_PRICE = 0.002, 0.05
+# The share of the squared error that each further knot must promise.
+COEFFICIENT_PRICE = 5e-5
+# The further log evidence asked of a first basis: one for so many rows, up to a bound.
+ROWS_FOR_SURETY, SURETY = 200, 6.0
+# The sum of squared standard slopes beyond which they must be cancelling each other.
 CANCELLING = 2.0
+# Standard deviations from the mean that make a tail long.
+LONG_TAIL = 4.0
 
 
 class Growth:
@@ -33,13 +43,14 @@ class Growth:
 
     def __init__(
         self,
-        sample: Sample,
+        sample: SearchRows,
         target: Floats,
-        linear: Fit,
+        linear: Posterior,
         backgrounds: Mapping[int, Background],
         total_rows: int,
     ) -> None:
         self.sample, self.backgrounds, self.total_rows = sample, backgrounds, total_rows
+        self.allowance = _allowance(sample)
         self.target = self.remainder = self.residuals = self.left_out = target
         self.offsets = {key: np.zeros(sample.rows) for key in backgrounds}
         self.background_ridges: dict[int, float] = {}
@@ -50,8 +61,8 @@ class Growth:
             self._settle(steps)
 
     @property
-    def bases(self) -> dict[Columns, Term]:
-        return {term.columns: term for term in self.fit.terms if term.kind == "basis"}
+    def bases(self) -> dict[Columns, Component]:
+        return {each.columns: each for each in self.fit.components if each.kind == "basis"}
 
     @property
     def loss(self) -> float:
@@ -66,8 +77,19 @@ class Growth:
         }
         # Curves that are worth little alone often help together, so the screen is lenient.
         ranked = _ranked(scores, (LEAST_GAIN * self.sample.rows - 1) / 2)
-        new = self._affordable(((key, self._first_segments(key)) for key in ranked), ROUND_CURVES)
-        self._select(new, CURVE_COST, hurdle=0.0 if bases else log(len(numbers) + 1) + 1)
+        self._select(self._first_bases(ranked, ROUND_CURVES), CURVE_COST, self._single_hurdle)
+
+    def add_codes(self, numbers: Sequence[int]) -> None:
+        """Give an effect to each value of a number that names something, such as a shop."""
+        sample = self.sample
+        scores: dict[Columns, float] = {
+            (sample.first_code + number,): score_code(sample, number, self.residuals)
+            for number in numbers
+            if FEWEST_CODES <= len(sample.ladder(number)[0]) <= min(MOST_CODES, sample.rows / 2)
+        }
+        ranked = _ranked(scores, max(CODE_COST, LEAST_GAIN * sample.rows) / 2)
+        new = self._affordable(((key, 1) for key in ranked), ROUND_CODES, MOST_CODES)
+        self._select(new, CODE_COST, self._single_hurdle)
 
     def force_curves(self, numbers: Sequence[int]) -> None:
         new = [self.sample.basis((number,), self._first_segments((number,))) for number in numbers]
@@ -78,10 +100,16 @@ class Growth:
         """Try pairs of columns, and each pair in the model times a third column."""
         if len(modes) < 2:
             return
-        factors, bases = dict(modes), self.bases
-        for columns, term in bases.items():
+        bases = self.bases
+        modes = dict(modes) | {
+            key: column_modes(self.sample, key[0])
+            for key, basis in bases.items()
+            if self._is_code(key) and basis.size <= JOINT_LEVELS
+        }
+        factors = dict(modes)
+        for columns, each in bases.items():
             if len(columns) == 2:
-                effect = self.fit.effect(term)
+                effect = self.fit.effect(each)
                 factors[columns] = (effect - effect.mean())[None]
         scores = score_products(factors, modes, self.sample.weights * self.residuals)
         scores = {key: score / (len(key) - 1) for key, score in scores.items() if key not in bases}
@@ -89,50 +117,62 @@ class Growth:
         chance = log(len(modes) ** 2 / 2) - 2
         cost = max(AXIS_COST, chance)
         ranked = _ranked(scores, max(cost, LEAST_GAIN * self.sample.rows) / 2)
-        new = self._affordable(((key, self._first_segments(key)) for key in ranked), ROUND_PRODUCTS)
-        self._select(new, cost, hurdle=chance + (0 if bases else 3))
+        self._select(self._first_bases(ranked, ROUND_PRODUCTS), cost, chance + self._hurdle(3))
 
     def refine(self) -> bool:
         """Double the knots of crowded bases, and say whether that helped."""
         use = self._use()
-        crowded = [t for t in use if use[t] > CROWDED and 2 * t.segments <= MOST_SEGMENTS]
-        wanted = [(t.columns, 2 * t.segments) for t in sorted(crowded, key=lambda t: -use[t])]
-        new = self._affordable(wanted, len(wanted))
+        crowded = [
+            each for each in use if use[each] > CROWDED and 2 * each.segments <= MOST_SEGMENTS
+        ]
+        wanted = (
+            (basis.columns, 2 * basis.segments)
+            for basis in sorted(crowded, key=lambda basis: -use[basis])
+            if self._wants_knots(basis)
+        )
+        new = self._affordable(wanted, len(crowded), self._room)
         price = KNOT_PRICE * self.sample.rows / self.total_rows
         return bool(new) and self._adopt(self._with(new), -price)
 
     def coarsen(self) -> None:
         """Take knots from the curves that have no use for them."""
         new = []
-        for term, use in self._use().items():
-            segments = term.segments
-            while segments > 6 and use * term.size < ROOMY * segments:
+        for each, use in self._use().items():
+            segments = each.segments
+            while segments > 6 and use * each.size < ROOMY * segments:
                 segments //= 2
-            if self.sample.size(term.columns, segments) < term.size:
-                new.append(self.sample.basis(term.columns, segments))
+            if self.sample.size(each.columns, segments) < each.size:
+                new.append(self.sample.basis(each.columns, segments))
         if new:
             self._adopt(self._with(new), KNOT_PRICE)
 
     def limit_slopes(self, numbers: Sequence[int]) -> None:
-        """Let these numbers, and the curved ones, level off unless their tails show a slope."""
-        bases, strengths = self.bases, self.fit.strengths_by_term()
+        """Let curved numbers, and long-tailed ones of these, level off unless the tails slope."""
+        bases, strengths = self.bases, self.fit.strengths_by_component()
         slopes = [
-            term
-            for term in strengths
-            if term.kind == "slope" and (term.columns in bases or term.columns[0] in numbers)
+            each
+            for each in strengths
+            if each.kind == "slope"
+            and (each.columns in bases or (each.columns[0] in numbers and _is_long_tailed(each)))
         ]
         # Slopes far larger than the target cancel each other, which limits would upset.
-        sizes = [self.fit.coefficients[self.fit.spans[t]] for t in slopes if t.columns not in bases]
+        sizes = [
+            self.fit.coefficients[self.fit.spans[each]]
+            for each in slopes
+            if each.columns not in bases
+        ]
         if np.square(sizes).sum() > CANCELLING:
-            slopes = [term for term in slopes if term.columns in bases]
+            slopes = [each for each in slopes if each.columns in bases]
         if not slopes:
             return
         twins = {
-            t: self.sample.limited_slope(t.columns[0]) for t in slopes if t.columns not in bases
+            each: self.sample.limited_slope(each.columns[0])
+            for each in slopes
+            if each.columns not in bases
         }
         fit = self.fit.changed([], {twin: strengths[slope] for slope, twin in twins.items()})
         fit.tune(self.remainder, 0)
-        weak, strong = fit.weak_terms(dict.fromkeys(slopes, TAIL_COST))
+        weak, strong = fit.weak_components(dict.fromkeys(slopes, TAIL_COST))
         idle = weak + [twins[slope] for slope in strong if slope in twins]
         self._adopt(fit.changed(idle, {}), LIMIT_PRICE)
 
@@ -146,58 +186,94 @@ class Growth:
         self.fit.tune(self.remainder, steps)
         self.residuals, self.left_out = self.fit.residuals(self.remainder)
 
+    def _wants_knots(self, basis: Component) -> bool:
+        """Whether the residuals show enough detail to pay for twice the knots."""
+        sample, segments = self.sample, 2 * basis.segments
+        extra = sample.size(basis.columns, segments) - basis.size
+        if not 0 < extra <= self._room or (basis.columns, segments) in self.tried:
+            return False
+        price = COEFFICIENT_PRICE * sample.rows * extra
+        if price < sqrt(2 * extra):  # so few rows could not show it
+            return True
+        finer = sample.basis(basis.columns, segments)
+        return explained(finer, sample.weights, self.residuals) > extra + price
+
+    def _hurdle(self, chance: float) -> float:
+        """What the first basis must bring, so that a straight table stays straight."""
+        return 0.0 if self.bases else chance + min(SURETY, self.sample.rows / ROWS_FOR_SURETY)
+
+    @property
+    def _single_hurdle(self) -> float:
+        return self._hurdle(log(self.sample.number_count + 1) + 0.5)
+
+    @property
+    def _room(self) -> int:
+        """The coefficients that this round may add, other than for codes."""
+        used = sum(basis.size for key, basis in self.bases.items() if not self._is_code(key))
+        return min(ROUND_COEFFICIENTS, MOST_COEFFICIENTS - used)
+
+    def _first_bases(self, ranked: Sequence[Columns], most: int) -> list[Component]:
+        wanted = ((key, self._first_segments(key)) for key in ranked)
+        return self._affordable(wanted, most, self._room)
+
+    def _is_code(self, columns: Columns) -> bool:
+        return columns[0] >= self.sample.first_code and len(columns) == 1
+
     def _first_segments(self, columns: Columns) -> int:
         if len(columns) == 1:
-            return 12 if self.sample.rows < 500 else 24
+            # Many rows make each knot dear, and can show where more are needed.
+            return 24 if 500 <= self.sample.rows < 20_000 else 12
         choices = (4, 2) if len(columns) == 2 else (2,)
         return next((s for s in choices if self.sample.size(columns, s) <= FIRST_PRODUCT_SIZE), 1)
 
-    def _use(self) -> dict[Term, float]:
+    def _use(self) -> dict[Component, float]:
         """The share of its coefficients that each basis would use, given all the training rows."""
         more, freedom = self.total_rows / self.sample.rows, self.fit.freedom
         freedom = freedom * more / (1 + freedom * (more - 1))
-        return {term: float(freedom[self.fit.spans[term]].mean()) for term in self.bases.values()}
+        return {each: float(freedom[self.fit.spans[each]].mean()) for each in self.bases.values()}
 
-    def _affordable(self, wanted: Iterable[tuple[Columns, int]], most: int) -> list[Term]:
-        """The first of the wanted bases that are untried and fit within the budgets."""
-        room = min(MOST_COEFFICIENTS - len(self.fit.gram), ROUND_COEFFICIENTS)
-        sizes = {columns: term.size for columns, term in self.bases.items()}
-        terms: list[Term] = []
+    def _affordable(
+        self, wanted: Iterable[tuple[Columns, int]], most: int, room: int
+    ) -> list[Component]:
+        """The first of the wanted bases that are untried and add at most `room` coefficients."""
+        room = min(room, self.allowance - sum(basis.size for basis in self.bases.values()))
+        sizes = {columns: each.size for columns, each in self.bases.items()}
+        components: list[Component] = []
         for columns, segments in wanted:
             extra = self.sample.size(columns, segments) - sizes.get(columns, 0)
             if 0 < extra <= room and (columns, segments) not in self.tried:
                 self.tried.add((columns, segments))
                 room -= extra
-                terms.append(self.sample.basis(columns, segments))
-                if len(terms) == most:
+                components.append(self.sample.basis(columns, segments))
+                if len(components) == most:
                     break
-        return terms
+        return components
 
-    def _with(self, new: Sequence[Term]) -> Fit:
+    def _with(self, new: Sequence[Component]) -> Posterior:
         """The fit with new bases, each replacing any basis on the same columns."""
-        old, strengths = self.bases, self.fit.strengths_by_term()
+        old, strengths = self.bases, self.fit.strengths_by_component()
         starts = {}
-        for term in new:
-            tension = 2.0 / len(term.columns)
+        for each in new:
+            tension = 2.0 / len(each.columns)
             fresh = tension, tension * USUAL_STIFFNESS
-            starts[term] = strengths[old[term.columns]] if term.columns in old else fresh
-        return self.fit.changed([old[t.columns] for t in new if t.columns in old], starts)
+            starts[each] = strengths[old[each.columns]] if each.columns in old else fresh
+        return self.fit.changed([old[each.columns] for each in new if each.columns in old], starts)
 
-    def _select(self, new: Sequence[Term], cost: float, hurdle: float) -> None:
+    def _select(self, new: Sequence[Component], cost: float, hurdle: float) -> None:
         """Keep the bases that pay their cost, if the new ones' surplus clears the hurdle."""
         if not new:
             return
-        for term in new:
-            own = cost + AXIS_COST * (len(term.columns) > 2)
-            self.costs[term.columns] = max(own, LEAST_GAIN * self.sample.rows)
+        for each in new:
+            own = cost + AXIS_COST * (len(each.columns) > 2)
+            self.costs[each.columns] = max(own, LEAST_GAIN * self.sample.rows)
         fit = self._with(new)
         fit.tune(self.remainder, 3)
-        costs = {term: self.costs[term.columns] for term in fit.terms if term.kind == "basis"}
-        weak, evidence = fit.weak_terms(costs)
-        if sum(evidence[term] - costs[term] for term in new if term in evidence) > hurdle:
+        costs = {each: self.costs[each.columns] for each in fit.components if each.kind == "basis"}
+        weak, evidence = fit.weak_components(costs)
+        if sum(evidence[each] - costs[each] for each in new if each in evidence) > hurdle:
             self._adopt(fit.changed(weak, {}), 0.0)
 
-    def _adopt(self, fit: Fit, tolerance: float) -> bool:
+    def _adopt(self, fit: Posterior, tolerance: float) -> bool:
         """Take the fit unless it raises the leave-one-out loss by more than a share."""
         fit.tune(self.remainder, 2)
         residuals, left_out = fit.residuals(self.remainder)
@@ -207,6 +283,17 @@ class Growth:
         if self.backgrounds:
             self._settle(0)
         return True
+
+
+def _is_long_tailed(slope: Component) -> bool:
+    return bool(np.abs(slope.value).max() > LONG_TAIL)
+
+
+def _allowance(sample: SearchRows) -> int:
+    """The coefficients that the stated limits leave for bases, less some for levels to come."""
+    largest = max(sample.level_counts, default=1)
+    plain = 2 * sample.number_count + sum(sample.level_counts) - largest
+    return int(0.9 * min(limits.DENSE_COEFFICIENTS, limits.LEVEL_CELLS // largest)) - plain
 
 
 def _ranked(scores: Mapping[Columns, float], least: float) -> list[Columns]:

@@ -7,24 +7,6 @@ from linreg.base.kernels import vector_kernel
 
 
 @vector_kernel
-def hats(x: Floats, knots: Floats) -> tuple[Codes, Floats]:
-    """The two hat functions that are not zero at each value."""
-    index = np.zeros((2, len(x)), np.int32)
-    value = np.zeros((2, len(x)))
-    for row in range(len(x)):
-        left, span = 0, len(knots) - 1
-        while span > 1:
-            half = span // 2
-            left += half * (knots[left + half] <= x[row])
-            span -= half
-        index[0, row], index[1, row] = left, left + 1
-        if not np.isnan(x[row]):
-            share = min(max((x[row] - knots[left]) / (knots[left + 1] - knots[left]), 0.0), 1.0)
-            value[0, row], value[1, row] = 1.0 - share, share
-    return index, value
-
-
-@vector_kernel
 def cross_products(index: Codes, value: Floats, weights: Floats, first: int, out: Floats) -> None:
     """Add the products of each entry from `first` on with those before it, and half its square."""
     columns, values = np.empty(len(index), np.uint32), np.empty(len(index))

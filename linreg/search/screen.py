@@ -10,8 +10,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from linreg.base.arrays import Floats
-from linreg.search.kernels import combine, project
-from linreg.search.terms import Sample
+from linreg.search.components import Component, SearchRows
+from linreg.search.kernels import combine, cross_products, project
 from linreg.terms.bases import Curve
 
 # Prior variances to try, in units of a candidate's sampling variance.
@@ -30,36 +30,58 @@ def _row_variances(residuals: Floats) -> Floats:
     return variances
 
 
-def score_curve(sample: Sample, number: int, residuals: Floats) -> float:
+def score_curve(sample: SearchRows, number: int, residuals: Floats) -> float:
     """The score of a curve, beyond what the number's slope can do."""
-    term = sample.basis((number,), CURVE_SEGMENTS)
-    (axis,) = term.axes
-    assert term.rotation is not None and isinstance(axis, Curve)
-    modes, weights = term.rotation[:, 1:], sample.weights
+    basis = sample.basis((number,), CURVE_SEGMENTS)
+    (axis,) = basis.axes
+    assert basis.rotation is not None and isinstance(axis, Curve)
+    modes, weights = basis.rotation[:, 1:], sample.weights
     squares = _row_variances(weights * residuals)
-    hat_squares = project(term.index, term.value**2, squares, term.size)
-    overlaps = np.bincount(term.index[0], term.value.prod(axis=0) * squares, term.size - 1)
+    hat_squares = project(basis.index, basis.value**2, squares, basis.size)
+    overlaps = np.bincount(basis.index[0], basis.value.prod(axis=0) * squares, basis.size - 1)
     spread = np.diag(hat_squares) + np.diag(overlaps, 1) + np.diag(overlaps, -1)
     standard = (np.array(axis.knots) - sample.centres[number]) / sample.scales[number]
-    line = np.column_stack([np.ones(term.size), standard])
+    line = np.column_stack([np.ones(basis.size), standard])
     modes = modes - line @ np.linalg.lstsq(line.T @ spread @ line, line.T @ spread @ modes)[0]
     variances, turn = np.linalg.eigh(modes.T @ spread @ modes)
     variances = np.maximum(variances, 1e-12 * squares.sum())
-    scores = project(term.index, term.value, weights * residuals, term.size) @ modes @ turn
+    scores = project(basis.index, basis.value, weights * residuals, basis.size) @ modes @ turn
     signals = np.outer(SIGNALS, variances / variances[-1])
     return float(_gains(signals, scores**2 / variances).sum(axis=1).max())
 
 
-def column_modes(sample: Sample, column: int) -> Floats:
+def score_code(sample: SearchRows, number: int, residuals: Floats) -> float:
+    """The score of an effect for each of a number's values."""
+    code = sample.basis((sample.first_code + number,), 1)
+    weighted = sample.weights * residuals
+    sums = project(code.index, code.value, weighted, code.size)
+    sizes = project(code.index, code.value, sample.weights, code.size)
+    variances = project(code.index, code.value, _row_variances(weighted), code.size)
+    signals = np.outer((0.1, *SIGNALS), sizes / sizes.mean())
+    return float(_gains(signals, sums**2 / variances).sum(axis=1).max())
+
+
+def explained(basis: Component, weights: Floats, residuals: Floats) -> float:
+    """The squares that a basis alone could take from the residuals, in units of their variance."""
+    gram = np.zeros((basis.size, basis.size))
+    cross_products(basis.index, basis.value, weights, 0, gram)
+    sums = project(basis.index, basis.value, weights * residuals, basis.size)
+    taken = sums @ np.linalg.solve(gram + gram.T + 0.1 * np.eye(basis.size), sums)
+    return float(taken / np.average(residuals**2, weights=weights))
+
+
+def column_modes(sample: SearchRows, column: int) -> Floats:
     """A column's modes, centred, each as large as the prior expects it to be."""
-    if column >= sample.number_count:
+    if column >= sample.first_code:
+        number = column - sample.first_code
+        modes = (sample.ladder(number)[0][:, None] == sample.numbers[number]).astype(float)
+    elif column >= sample.number_count:
         codes = sample.codes[column - sample.number_count]
         modes = (np.unique(codes)[:, None] == codes).astype(float)
     else:
-        term = sample.basis((column,), 8)
-        assert term.rotation is not None
-        shapes = term.rotation.T[1 : PAIR_MODES + 1] if term.size > 1 else term.rotation
-        modes = np.array([combine(term.index, term.value, shape.copy()) for shape in shapes])
+        basis = sample.basis((column,), 8)
+        shapes = np.eye(1) if basis.rotation is None else basis.rotation.T[1 : PAIR_MODES + 1]
+        modes = np.array([combine(basis.index, basis.value, shape.copy()) for shape in shapes])
     centred: Floats = modes - (modes @ sample.weights)[:, None] / sample.rows
     return centred
 

@@ -4,19 +4,18 @@ from collections.abc import Mapping, Sequence
 from math import inf, log, sqrt
 
 import numpy as np
+from msgspec.structs import replace
 
 from linreg.base.arrays import Codes, Floats
-from linreg.search.background import Background, ManyLevels, ManySlopes
-from linreg.search.evidence import Fit
+from linreg.search.background import JOINT_LEVELS, JOINT_SLOPES, Background, ManyLevels, ManySlopes
+from linreg.search.components import SearchRows, single
+from linreg.search.evidence import Posterior
 from linreg.search.growth import Columns, Growth
 from linreg.search.screen import column_modes
-from linreg.search.terms import Sample, single
 from linreg.terms.bases import Basis
 from linreg.terms.shape import Shape
 
 FEWEST_ROWS = 3
-# Larger blocks than these are backgrounds.
-JOINT_SLOPES, JOINT_LEVELS = 150, 300
 SCREENED_SLOPES = 40
 FIRST_RIDGE, FAINT_RIDGE = 10.0, 0.01
 # With this many rows for each coefficient, shrinkage could gain no more than 0.5% of the error.
@@ -25,8 +24,8 @@ PLENTIFUL = 100
 ROUNDS, ROUND_GAIN = 4, 0.015
 # The share of the target's variance that is only rounding.
 EXACT = 1e-12
-# A prediction of the log target may pass the training range by this much.
-LOG_MARGIN = 0.1
+# Predictions of a logged target level off this far above the highest, or at one of the highest few.
+LOG_MARGIN, CEILINGS = 0.1, 20
 # The log must bring the error down to this share.
 LOG_EDGE = 0.99
 # On a small table, both scales get their interactions if their errors are within this ratio.
@@ -54,7 +53,7 @@ def search_shape(
     """Find the shape for rows that are a sample of `total_rows` training rows.
 
     `log_target` fixes the target's scale. With `splines`, exactly those numbers are curved, as far
-    as they have three values, and no other term is penalised or left out.
+    as they have three values, and no other each is penalised or left out.
     """
     if weights is None:
         weights = np.ones(len(target))
@@ -66,10 +65,10 @@ def search_shape(
     by_hand = splines is not None
     if len(target) < FEWEST_ROWS or np.ptp(target) == 0:
         return _unpenalised(numbers.shape[1], len(codes), (), bool(log_target))
-    sample = Sample(numbers, codes, level_counts, weights)
+    sample = SearchRows(numbers, codes, level_counts, weights)
     total_rows = max(total_rows or 0, sample.rows)
-    linear, backgrounds = _linear_terms(sample, _standardise(target, sample)[0], splines)
-    sloped = [term.columns[0] for term in linear.terms if term.kind == "slope"]
+    linear, backgrounds = _linear_components(sample, _standardise(target, sample)[0], splines)
+    sloped = [each.columns[0] for each in linear.components if each.kind == "slope"]
     curvable = [number for number in sloped if len(sample.ladder(number)[0]) > 2]
 
     growths = {}
@@ -82,11 +81,12 @@ def search_shape(
                 pass
         elif growth.loss > EXACT:
             growth.add_curves(curvable)
+            growth.add_codes(curvable)
             growth.refine()
         growth.coarsen()
 
     def error(logged: bool) -> float:
-        return _error_in_units(growths[logged], target, logged) / (LOG_EDGE if logged else 1)
+        return _in_units(growths[logged], target, logged)[0] / (LOG_EDGE if logged else 1)
 
     if not by_hand:
         cheap = sample.rows * len(linear.gram) < CHEAP_CELLS
@@ -101,15 +101,16 @@ def search_shape(
                 growth.add_curves(curvable)
                 growth.limit_slopes(limited)
     logged = min(growths, key=error)
-    return _freeze(growths[logged], logged, by_hand)
+    headroom = float(_in_units(growths[logged], target, logged)[1])
+    return replace(_freeze(growths[logged], logged, by_hand), headroom=headroom)
 
 
-def _pairable_modes(sample: Sample, linear: Fit) -> dict[Columns, Floats]:
+def _pairable_modes(sample: SearchRows, linear: Posterior) -> dict[Columns, Floats]:
     counts = [0] * sample.number_count + list(sample.level_counts)
     return {
-        term.columns: column_modes(sample, term.columns[0])
-        for term in linear.terms
-        if term.kind in ("slope", "category") and counts[term.columns[0]] <= JOINT_LEVELS
+        each.columns: column_modes(sample, each.columns[0])
+        for each in linear.components
+        if each.kind in ("slope", "category") and counts[each.columns[0]] <= JOINT_LEVELS
     }
 
 
@@ -124,13 +125,13 @@ def _add_interactions(growth: Growth, modes: Mapping[Columns, Floats]) -> None:
             return
 
 
-def _standardise(values: Floats, sample: Sample) -> tuple[Floats, float]:
+def _standardise(values: Floats, sample: SearchRows) -> tuple[Floats, float]:
     centred = values - np.average(values, weights=sample.weights)
     scale = float(np.sqrt(np.average(centred**2, weights=sample.weights))) or 1.0
     return centred / scale, scale
 
 
-def _scales(target: Floats, sample: Sample, log_target: bool | None) -> list[bool]:
+def _scales(target: Floats, sample: SearchRows, log_target: bool | None) -> list[bool]:
     """Whether to log the target: worth trying if it is positive and leans to the right."""
     if log_target is not None:
         return [log_target]
@@ -139,19 +140,26 @@ def _scales(target: Floats, sample: Sample, log_target: bool | None) -> list[boo
     return [False, True] if leans and target.min() > 0 else [False]
 
 
-def _error_in_units(growth: Growth, target: Floats, logged: bool) -> float:
-    """The leave-one-out root mean squared error in the target's own units."""
+def _in_units(growth: Growth, target: Floats, logged: bool) -> tuple[float, float]:
+    """The leave-one-out root mean squared error in the target's own units, and its headroom."""
     values, weights = np.log(target) if logged else target, growth.sample.weights
     errors = growth.left_out * _standardise(values, growth.sample)[1]
-    if logged:
-        predicted = np.exp(np.minimum(values - errors, values.max() + LOG_MARGIN))
-        errors = target - predicted * (weights @ target) / (weights @ predicted)
-    return float(np.sqrt(np.average(errors**2, weights=weights)))
+    if not logged:
+        return sqrt(np.average(errors**2, weights=weights)), LOG_MARGIN
+
+    def below(ceiling: float) -> tuple[float, float]:
+        predicted = np.exp(np.minimum(values - errors, ceiling))
+        misses = target - predicted * (weights @ target) / (weights @ predicted)
+        return sqrt(np.average(misses**2, weights=weights)), ceiling - highest[0]
+
+    # Effects that multiply overshoot in rows that are extreme in several columns at once.
+    highest = -np.sort(-values)[: min(CEILINGS, 1 + len(values) // 100)]
+    return min(map(below, [highest[0] + LOG_MARGIN, *highest]), key=lambda each: each[0])
 
 
-def _linear_terms(
-    sample: Sample, target: Floats, splines: Sequence[int] | None
-) -> tuple[Fit, dict[int, Background]]:
+def _linear_components(
+    sample: SearchRows, target: Floats, splines: Sequence[int] | None
+) -> tuple[Posterior, dict[int, Background]]:
     """The slopes, indicators and categories that are fitted jointly, and the backgrounds."""
     backgrounds: dict[int, Background] = {}
     numbers = np.flatnonzero(sample.scales > 0).tolist()
@@ -164,26 +172,26 @@ def _linear_terms(
         numbers = sorted({*clear, *(splines or ())} & set(numbers))
     if len(gappy) > JOINT_SLOPES:
         gappy = sorted(set(gappy) & set(numbers))
-    terms = [single("intercept", (), np.ones(sample.rows))]
-    terms += [single("slope", (number,), sample.standard[number]) for number in numbers]
-    terms += [single("missing", (number,), sample.missing[number] * 1.0) for number in gappy]
+    components = [single("intercept", (), np.ones(sample.rows))]
+    components += [single("slope", (number,), sample.standard[number]) for number in numbers]
+    components += [single("missing", (number,), sample.missing[number] * 1.0) for number in gappy]
     room = JOINT_LEVELS
     columns = range(sample.number_count, sample.number_count + len(sample.codes))
-    for term in sorted(map(sample.category, columns), key=lambda term: term.size):
-        room -= term.size
+    for each in sorted(map(sample.category, columns), key=lambda each: each.size):
+        room -= each.size
         if room < 0:
-            backgrounds[term.columns[0]] = ManyLevels(term.index[0], sample.weights)
-        elif term.size > 1:
-            terms.append(term)
+            backgrounds[each.columns[0]] = ManyLevels(each.index[0], sample.weights)
+        elif each.size > 1:
+            components.append(each)
     free = ["intercept"] if splines is None else ["intercept", "slope", "missing", "category"]
-    fit = Fit(sample.weights, frozenset(free))
+    fit = Posterior(sample.weights, frozenset(free))
     # For collinear slopes the evidence has several peaks, and too strong a start finds a poor one.
     ridge = FIRST_RIDGE
     if sample.rows >= PLENTIFUL * len(numbers):
         ridge = FAINT_RIDGE
     elif _ALL_SLOPES not in backgrounds:
         ridge = min(ridge, ManySlopes(sample.standard, sample.weights).explain(target)[1])
-    starts = {term: (ridge if term.kind == "slope" else FIRST_RIDGE, 0.0) for term in terms}
+    starts = {each: (ridge if each.kind == "slope" else FIRST_RIDGE, 0.0) for each in components}
     return fit.changed([], starts), backgrounds
 
 
@@ -193,32 +201,33 @@ def _unpenalised(numbers: int, categories: int, bases: tuple[Basis, ...], logged
 
 def _freeze(growth: Growth, logged: bool, by_hand: bool) -> Shape:
     sample, count = growth.sample, growth.sample.number_count
-    strengths = growth.fit.strengths_by_term()
+    strengths = growth.fit.strengths_by_component()
     ordered = sorted(
-        (t for t in strengths if t.axes), key=lambda term: (len(term.columns), term.columns)
+        (each for each in strengths if each.axes),
+        key=lambda each: (len(each.columns), each.columns),
     )
     bases = tuple(
-        Basis(term.axes, strengths[term][0], strengths[term][1] if term.bends.any() else 0.0)
-        for term in ordered
+        Basis(each.axes, strengths[each][0], strengths[each][1] if each.bends.any() else 0.0)
+        for each in ordered
     )
     plentiful = growth.total_rows >= PLENTIFUL * (count + sum(sample.level_counts))
     if by_hand or (not bases and (plentiful or growth.loss <= EXACT)):
         return _unpenalised(count, len(sample.codes), bases, logged)
 
-    # A term that the sample cannot judge, such as a constant column, gets a mild ridge.
+    # A component that the sample cannot judge, such as a constant column, gets a mild ridge.
     ridges, missing = np.ones(count + len(sample.codes)), np.ones(count)
     shared = growth.background_ridges.get(_ALL_SLOPES, inf)
     ridges[:count][sample.scales > 0] = shared
     for column, ridge in growth.background_ridges.items():
         if column != _ALL_SLOPES:
             ridges[column] = ridge
-    for term, (ridge, _) in strengths.items():
-        if term.kind == "slope" and not term.axes:
-            ridges[term.columns] = 1 / (1 / ridge + 1 / shared)
-        elif term.kind == "category":
-            ridges[term.columns] = ridge
-        elif term.kind == "missing":
-            missing[term.columns] = ridge
+    for each, (ridge, _) in strengths.items():
+        if each.kind == "slope" and not each.axes:
+            ridges[each.columns] = 1 / (1 / ridge + 1 / shared)
+        elif each.kind == "category":
+            ridges[each.columns] = ridge
+        elif each.kind == "missing":
+            missing[each.columns] = ridge
     ridges[:count] *= np.where(sample.scales > 0, sample.scales, 1.0) ** 2
     slopes, categories = ridges[:count].tolist(), ridges[count:].tolist()
     return Shape(bases, tuple(slopes), tuple(missing.tolist()), tuple(categories), logged)

@@ -15,6 +15,8 @@ from linreg.base.arrays import Codes, Floats
 
 # How firmly a curve is pulled to zero, against how firmly it is kept level.
 _PULL_TO_ZERO = 4.0
+# Up to this many, counting the knots below each value is quicker than a binary search.
+_COUNTED_KNOTS = 200
 
 
 class Entries(NamedTuple):
@@ -25,18 +27,26 @@ class Entries(NamedTuple):
 
 
 class Curve(Struct, frozen=True, array_like=True, tag="curve"):
-    """Straight between knots, level beyond the ends, and zero where the number is missing."""
+    """Straight between knots, level beyond the ends, and zero where the number is missing.
+
+    If it is not `joined`, the number is a code: a value that is no knot counts as missing.
+    """
 
     number: int
     knots: tuple[float, ...]
+    joined: bool = True
 
     def entries(self, values: Floats) -> Entries:
         knots, values = np.array(self.knots), np.ascontiguousarray(values)
         slots, loads = np.empty((2, len(values)), np.int32), np.empty((2, len(values)))
-        # Counting the knots below each value is several times quicker than a binary search.
-        below = (values >= knots[1:-1, None]).view(np.uint8)
-        left = below.sum(axis=0, dtype=np.min_scalar_type(len(knots))).astype(np.intp)
+        if len(knots) > _COUNTED_KNOTS:
+            left = np.searchsorted(knots[1:-1], values, "right")
+        else:
+            below = (values >= knots[1:-1, None]).view(np.uint8)
+            left = below.sum(axis=0, dtype=np.uint8).astype(np.intp)
         slots[0], slots[1] = left, left + 1
+        if not self.joined:
+            return Entries(slots, np.equal(knots.take(slots), values, out=loads))
         np.subtract(values, knots.take(left), out=loads[1])
         np.clip(loads[1] / np.diff(knots).take(left), 0, 1, out=loads[1])
         np.subtract(1, loads[1], out=loads[0])
@@ -125,12 +135,12 @@ class Basis(Struct, frozen=True, array_like=True):
         """Tension times the product of all axes' steps, plus stiffness times each curve's bends."""
         sizes = self.sizes(level_counts)
         steps = [
-            curve_penalties(size)[0] if isinstance(axis, Curve) else np.eye(size)
+            curve_penalties(size)[0] if is_joined(axis) else np.eye(size)
             for axis, size in zip(self.axes, sizes, strict=True)
         ]
         penalty: Floats = self.tension * kronecker(steps)
         for at, axis in enumerate(self.axes):
-            if isinstance(axis, Curve):
+            if is_joined(axis):
                 factors = [*steps[:at], curve_penalties(sizes[at])[1], *steps[at + 1 :]]
                 penalty += self.stiffness * kronecker(factors)
         return penalty
@@ -138,6 +148,10 @@ class Basis(Struct, frozen=True, array_like=True):
 
 def kronecker(matrices: Sequence[Floats]) -> Floats:
     return reduce(lambda left, right: np.asarray(np.kron(left, right), np.float64), matrices)
+
+
+def is_joined(axis: Axis) -> bool:
+    return isinstance(axis, Curve) and axis.joined
 
 
 def axis_size(axis: Axis, level_counts: Sequence[int]) -> int:

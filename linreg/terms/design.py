@@ -186,7 +186,9 @@ class Design(Struct, dict=True):
         name = self.numbers[axis.number].name
         if isinstance(axis, Line) and (axis.centre, axis.scale) != (0, 1):
             return f"scaled({name})"
-        return f"spline({name})" if isinstance(axis, Curve) else name
+        if isinstance(axis, Curve):
+            return f"spline({name})" if axis.joined else f"each({name})"
+        return name
 
     @cached_property
     def block_names(self) -> list[str]:

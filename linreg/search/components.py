@@ -1,4 +1,4 @@
-"""The sampled rows, and the terms that a search can build on them."""
+"""The sampled rows, and the components that a search can build on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,23 +10,33 @@ import numpy as np
 from scipy.linalg import eigh
 
 from linreg.base.arrays import Codes, Floats
-from linreg.search.kernels import hats
-from linreg.terms.bases import Axis, Curve, Levels, Line, axis_size, curve_penalties, kronecker
+from linreg.terms.bases import (
+    Axis,
+    Basis,
+    Curve,
+    Levels,
+    Line,
+    axis_size,
+    curve_penalties,
+    is_joined,
+    kronecker,
+)
 
 Kind = Literal["intercept", "slope", "missing", "category", "basis"]
 
-# Knots follow the quantiles, except for this share that is spread evenly to serve the tails.
-EVEN_SHARE = 0.15
+# Knots follow the quantiles, except for a share that is spread evenly to serve the tails. It grows
+# with the rows, which the tails need to support knots.
+EVEN_SHARES, ROWS_FOR_EVEN = (0.15, 0.45), 60_000
 # Standard deviations from the mean at which a limited slope stops.
 FENCE = 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class Component:
     """Sparse columns, and a rotation of them under which the penalty is diagonal.
 
     A rotated coefficient's penalty is `tension + stiffness * bends`. `columns` counts the numbers
-    first and the categories after them.
+    first, then the categories, and then the numbers again, read as codes.
     """
 
     kind: Kind
@@ -55,11 +65,11 @@ def curve_modes(knots: int) -> tuple[Floats, Floats]:
     return amounts, shapes
 
 
-def single(kind: Kind, columns: tuple[int, ...], values: Floats) -> Term:
-    return Term(kind, columns, np.zeros((1, len(values)), np.int32), values[None], np.zeros(1))
+def single(kind: Kind, columns: tuple[int, ...], values: Floats) -> Component:
+    return Component(kind, columns, np.zeros((1, len(values)), np.int32), values[None], np.zeros(1))
 
 
-class Sample:
+class SearchRows:
     """Rows with weights of mean 1. `standard` holds each number centred, scaled and filled."""
 
     def __init__(
@@ -69,6 +79,7 @@ class Sample:
         self.codes, self.level_counts = codes, level_counts
         self.weights = weights / weights.mean()
         self.rows, self.number_count = numbers.shape
+        self.first_code = self.number_count + len(codes)
         self.missing = np.isnan(self.numbers)
         # Subtracting a value of the column first makes a constant column exactly zero.
         lowest = np.fmin.reduce(self.numbers, axis=1)
@@ -94,11 +105,15 @@ class Sample:
             counts = np.minimum(counts, max(1, self.rows // 10))
             ranks = np.cumsum(counts) - (counts + counts[0]) / 2
             even = (values - values[0]) / (values[-1] - values[0])
-            self._ladders[number] = values, EVEN_SHARE * even + (1 - EVEN_SHARE) * ranks / ranks[-1]
+            share = np.clip(self.rows / ROWS_FOR_EVEN, *EVEN_SHARES)
+            self._ladders[number] = values, share * even + (1 - share) * ranks / ranks[-1]
         return self._ladders[number]
 
     def axis(self, column: int, segments: int) -> Axis:
         """The column as an axis. Doubling `segments` keeps the knots and adds more between them."""
+        if column >= self.first_code:
+            number = column - self.first_code
+            return Curve(number, tuple(self.ladder(number)[0].tolist()), joined=False)
         if column >= self.number_count:
             return Levels(column - self.number_count)
         values, places = self.ladder(column)
@@ -114,51 +129,26 @@ class Sample:
         sizes = [axis_size(self.axis(column, segments), self.level_counts) for column in columns]
         return prod(map(int, sizes))
 
-    def category(self, column: int) -> Term:
+    def category(self, column: int) -> Component:
         """The levels that occur in the sample."""
         levels, codes = np.unique(self.codes[column - self.number_count], return_inverse=True)
         index = codes.astype(np.int32)[None]
-        return Term("category", (column,), index, np.ones(index.shape), np.zeros(len(levels)))
+        return Component("category", (column,), index, np.ones(index.shape), np.zeros(len(levels)))
 
-    def limited_slope(self, number: int) -> Term:
+    def limited_slope(self, number: int) -> Component:
         centre, scale = float(self.centres[number]), float(self.scales[number])
         axis = Line(number, centre, scale, centre - FENCE * scale, centre + FENCE * scale)
-        index, value = axis_entries(axis, self.numbers, self.codes)
-        return Term("slope", (number,), index, value, np.zeros(1), axes=(axis,))
+        index, value = axis.entries(self.numbers[number])
+        return Component("slope", (number,), index, value, np.zeros(1), axes=(axis,))
 
-    def basis(self, columns: tuple[int, ...], segments: int) -> Term:
+    def basis(self, columns: tuple[int, ...], segments: int) -> Component:
         axes = tuple(self.axis(column, segments) for column in columns)
-        index, value = tensor_entries(axes, self.numbers, self.codes, self.level_counts)
+        index, value = Basis(axes).entries(self.numbers, self.codes, self.level_counts)
         bends, rotations = np.zeros(1), []
         for axis in axes:
             size = axis_size(axis, self.level_counts)
-            modes = curve_modes(size) if isinstance(axis, Curve) else (np.zeros(size), np.eye(size))
+            modes = curve_modes(size) if is_joined(axis) else (np.zeros(size), np.eye(size))
             bends = np.add.outer(bends, modes[0]).ravel()
             rotations.append(modes[1])
-        rotation = kronecker(rotations)
-        return Term("basis", columns, index, value, bends, rotation, axes, segments)
-
-
-def axis_entries(axis: Axis, numbers: Floats, codes: Codes) -> tuple[Codes, Floats]:
-    """The sparse rows of an axis, where `numbers` is columns by rows."""
-    if isinstance(axis, Levels):
-        return codes[axis.category][None], np.ones((1, codes.shape[1]))
-    x = numbers[axis.number]
-    if isinstance(axis, Curve):
-        entries: tuple[Codes, Floats] = hats(x, np.array(axis.knots))
-        return entries
-    line = np.nan_to_num((np.clip(x, axis.low, axis.high) - axis.centre) / axis.scale)
-    return np.zeros((1, len(x)), np.int32), line[None]
-
-
-def tensor_entries(
-    axes: Sequence[Axis], numbers: Floats, codes: Codes, level_counts: Sequence[int]
-) -> tuple[Codes, Floats]:
-    index, value = axis_entries(axes[0], numbers, codes)
-    for axis in axes[1:]:
-        inner, factor = axis_entries(axis, numbers, codes)
-        index = (index[:, None] * int(axis_size(axis, level_counts)) + inner).reshape(
-            -1, inner.shape[1]
-        )
-        value = (value[:, None] * factor).reshape(index.shape)
-    return index, value
+        rotation = kronecker(rotations) if any(map(is_joined, axes)) else None
+        return Component("basis", columns, index, value, bends, rotation, axes, segments)
