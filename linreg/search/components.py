@@ -143,7 +143,7 @@ class SearchRows:
 
     def basis(self, columns: tuple[int, ...], segments: int) -> Component:
         axes = tuple(self.axis(column, segments) for column in columns)
-        index, value = Basis(axes).entries(self.numbers, self.codes, self.level_counts)
+        index, value = Basis(axes).entries(list(self.numbers), self.codes, self.level_counts)
         bends, rotations = np.zeros(1), []
         for axis in axes:
             size = axis_size(axis, self.level_counts)

@@ -28,7 +28,7 @@ LEAST_GAIN = 3e-4
 ROOMY, CROWDED = 0.2, 0.25
 # The shares of the squared error that are worth twice the knots, and slopes without limits.
 KNOT_PRICE, LIMIT_PRICE = 0.002, 0.05
-# The share of the squared error that each further knot must promise.
+# The share of the squared error that each further knot, or value of a code, must promise.
 COEFFICIENT_PRICE = 5e-5
 # The further log evidence asked of a first basis: one for so many rows, up to a bound.
 ROWS_FOR_SURETY, SURETY = 200, 6.0
@@ -82,12 +82,14 @@ class Growth:
     def add_codes(self, numbers: Sequence[int]) -> None:
         """Give an effect to each value of a number that names something, such as a shop."""
         sample = self.sample
+        counts = {number: len(sample.ladder(number)[0]) for number in numbers}
         scores: dict[Columns, float] = {
             (sample.first_code + number,): score_code(sample, number, self.residuals)
-            for number in numbers
-            if FEWEST_CODES <= len(sample.ladder(number)[0]) <= min(MOST_CODES, sample.rows / 2)
+            - COEFFICIENT_PRICE * sample.rows * count / 2
+            for number, count in counts.items()
+            if FEWEST_CODES <= count <= min(MOST_CODES, sample.rows / 2)
         }
-        ranked = _ranked(scores, max(CODE_COST, LEAST_GAIN * sample.rows) / 2)
+        ranked = _ranked(scores, CODE_COST / 2)
         new = self._affordable(((key, 1) for key in ranked), ROUND_CODES, MOST_CODES)
         self._select(new, CODE_COST, self._single_hurdle)
 
@@ -196,7 +198,7 @@ class Growth:
         if price < sqrt(2 * extra):  # so few rows could not show it
             return True
         finer = sample.basis(basis.columns, segments)
-        return explained(finer, sample.weights, self.residuals) > extra + price
+        return bool(explained(finer, sample.weights, self.residuals) > extra + price)
 
     def _hurdle(self, chance: float) -> float:
         """What the first basis must bring, so that a straight table stays straight."""
@@ -293,7 +295,7 @@ def _allowance(sample: SearchRows) -> int:
     """The coefficients that the stated limits leave for bases, less some for levels to come."""
     largest = max(sample.level_counts, default=1)
     plain = 2 * sample.number_count + sum(sample.level_counts) - largest
-    return int(0.9 * min(limits.DENSE_COEFFICIENTS, limits.LEVEL_CELLS // largest)) - plain
+    return int(0.9 * min(limits.DENSE_COEFFICIENTS, limits.LEVEL_CELLS // largest) - plain)
 
 
 def _ranked(scores: Mapping[Columns, float], least: float) -> list[Columns]:
