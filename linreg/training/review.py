@@ -10,6 +10,7 @@ from linreg.summaries.ingest import Ingested
 from linreg.training.checks import Finding, check
 from linreg.training.gate import Champion
 from linreg.training.ledger import Ledger, Waivable, digests_of
+from linreg.training.live import LiveError
 from linreg.training.run import Run
 from linreg.training.volatility import newly_volatile
 
@@ -32,6 +33,7 @@ class Review:
     similar_levels: str | None  # the setting, or what an accepted respelling implies
     is_new: bool  # whether the files differ from the last accepted run's
     volatile: list[str]  # columns that have now turned out to change between deliveries
+    live: LiveError | None = None  # None without a champion, or without new rows with a target
 
     @property
     def reason(self) -> str:
