@@ -1,4 +1,4 @@
-"""Training without servers or memory: split, fit every solver, and evaluate."""
+"""Training without servers or memory: split, fit every solver, evaluate, and refit."""
 
 import html
 import os
@@ -17,6 +17,7 @@ from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
 from linreg.training.gate import Decision
 from linreg.training.holdout import evaluate
+from linreg.training.refit import refit
 from linreg.training.run import Run, fits_among, solver_notices, try_solver
 from linreg.training.settings import Training, locations
 
@@ -27,7 +28,7 @@ class SolverComparison:
 
     @property
     def model(self) -> Model:
-        return self._run.evaluation.selected.model
+        return self._run.refitted.model
 
     def to_dict(self) -> dict[str, Any]:
         return results.compared(self._run)
@@ -56,9 +57,12 @@ def compare(data: Any, target: str, **options: Any) -> SolverComparison:
         fits = [try_solver(name, prepared, settings.tuning) for name in settings.running.chosen()]
     evaluation = evaluate(fits_among(fits, prepared), ingested)
     prepared.problem.forget_rows()
+    refitted = refit(evaluation.selected, ingested, settings, settings.roles.similar_levels)
     now, notices = (
         f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         prepared.notices + solver_notices(fits),
     )
     decision = Decision("compared", "Nothing was tracked or registered.")
-    return SolverComparison(Run(settings.name, now, ingested, evaluation, decision, notices))
+    return SolverComparison(
+        Run(settings.name, now, ingested, evaluation, decision, notices, refitted)
+    )

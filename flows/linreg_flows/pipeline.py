@@ -112,16 +112,21 @@ def _pipeline(data: Sequence[str], settings: Training, progress: Progress) -> di
             attempts = [future.result() for future in futures]
 
         fits = list(map(_whole, fits_among(attempts, prepared)))
-        evaluation = steps.evaluate(fits, _whole(ingested), origin.folder, wait_for=futures)
+        evaluation = steps.evaluate(fits, _whole(ingested), wait_for=futures)
     prepared.problem.forget_rows()
+    refitted = steps.refit(
+        _whole(evaluation), _whole(ingested), settings, checked.similar_levels, origin.folder
+    )
     progress.model_file = origin.folder / "model" / MODEL_FILE
 
     notices = [*prepared.notices, *checked.notices, *solver_notices(attempts)]
     identity = gate.identity(evaluation.selected, ingested, settings, choice.specification)
     with registry.lock():
         decision = steps.decide(_whole(evaluation), registry, identity, _whole(choice))
-        progress.run = run = Run(name, origin.when, ingested, evaluation, decision, notices)
-        report = steps.report(_whole(run), origin.folder, wait_for=[decision])
+        progress.run = run = Run(
+            name, origin.when, ingested, evaluation, decision, notices, refitted
+        )
+        report = steps.report(_whole(run), origin.folder, wait_for=[decision, refitted])
         tracked = steps.track(
             _whole(run),
             registry,

@@ -56,7 +56,7 @@ def _render(template: str, **values: Any) -> str:
 
 def run_page(run: Run) -> str:
     evaluation = run.evaluation
-    fit = evaluation.selected
+    fit = run.refitted
     found = diagnose(evaluation)
     coefficients, is_shaped = fit.table(), columns.is_shaped(fit.model.design)
     ranked = strongest(coefficients, _COEFFICIENTS_LISTED).to_pylist()

@@ -70,9 +70,10 @@ def fitted(fit: Fit) -> Result:
     )
 
 
-def _data_facts(ingested: Ingested) -> Result:
+def _data_facts(ingested: Ingested, model_rows: int = 0) -> Result:
+    held_out = ingested.test.rows if ingested.test else 0
     return {
-        "rows": {"train": ingested.train.rows, "test": ingested.test.rows if ingested.test else 0},
+        "rows": {"train": ingested.train.rows, "test": held_out, "model": model_rows},
         "files": {
             "read": ingested.files_read,
             "cached": max(len(ingested.sources) - ingested.files_read, 0),
@@ -102,7 +103,7 @@ def compared(run: "Run") -> Result:
     return _plain(
         {
             "name": run.name,
-            **_data_facts(run.ingested),
+            **_data_facts(run.ingested, run.refitted.prepared.problem.moments.rows),
             "solvers": solvers,
             "baseline": {
                 "train_rmse": baseline.train.rmse,
@@ -110,8 +111,8 @@ def compared(run: "Run") -> Result:
                 "test_mae": baseline.test.mae,
             },
             "selected": evaluation.selected.solver,
-            "columns": dict(column_fates(run.ingested.schema, evaluation.test.design)),
-            **_explained(evaluation.selected.model),
+            "columns": dict(column_fates(run.ingested.schema, run.refitted.model.design)),
+            **_explained(run.refitted.model),
             "notices": run.notices,
         }
     )

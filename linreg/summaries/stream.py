@@ -53,7 +53,7 @@ class SourceRows:
 
         def apply(pending: PendingChunk) -> list[T]:
             batch = schema.read(pending(), columns)
-            rows, kept = batch.rows, usable(batch.rows)
+            kept = usable(rows := self.design.shape.on_its_scale(batch.rows))
             if split:
                 kept &= split.trains(split.positions(batch.table))
             if not kept.any():
@@ -61,7 +61,7 @@ class SourceRows:
             rows = self.design.align(rows if kept.all() else rows[np.flatnonzero(kept)])
             if rows.codes.size and rows.codes.min() < 0:  # the kernels trust the codes
                 raise ChangedError.of(batch.chunk.origin)
-            return [function(self.design.shape.on_its_scale(rows))]
+            return [function(rows)]
 
         chunks = (pending for source in self.sources for pending in source.chunks(request))
         for results in ordered_map(apply, chunks):

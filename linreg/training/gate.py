@@ -34,6 +34,12 @@ class Champion(NamedTuple):
     usual_rmse: float
     is_held: bool  # someone rolled back to it
     train_rows: int = 0
+    training_side: Model | None = None  # set where `model` was refitted on all rows
+
+    @property
+    def scored(self) -> Model:
+        """The fit that has not seen its held-out rows."""
+        return self.training_side or self.model
 
 
 class Change(NamedTuple):
@@ -144,7 +150,7 @@ def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> 
             "kept", f"The champion, {name}, predicts {quoted(design.target)}; use another `name`."
         )
     try:
-        comparison, unable = compare(evaluation, champion.model), ""
+        comparison, unable = compare(evaluation, champion.scored), ""
     except InputError as error:
         comparison, unable = None, f"The champion, {name}, cannot score the new data ({error})"
     rows, routine = evaluation.train.moments.rows, spec == champion.specification
@@ -188,7 +194,7 @@ def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> 
             f" Its held-out RMSE is {rmse / champion.usual_rmse:.1f} times what the champion's "
             "was, so look at the newest rows."
         )
-    changes = _changes(evaluation.selected, champion.model)
+    changes = _changes(evaluation.selected, champion.scored)
     return Decision(
         "promoted" if promoted else "kept", reason, comparison, changes, shrunk and not promoted
     )

@@ -81,7 +81,9 @@ def contest(choice: Choice, ingested: Ingested) -> Choice:
     name = f"version {champion.version}"
     with single_threaded_blas():
         challenger, refreshed = evaluate([_exact(choice.prepared)], ingested), _exact(old)
-    to_champion, to_refreshed = (compare(challenger, each.model) for each in (champion, refreshed))
+    to_champion, to_refreshed = (
+        compare(challenger, each) for each in (champion.scored, refreshed.model)
+    )
     if not to_champion or not to_refreshed:
         verdict = f"Too few held-out rows are known to be new to {name} to show a win"
     elif to_champion.high >= 0:

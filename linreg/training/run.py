@@ -20,6 +20,7 @@ class Run:
     evaluation: Evaluation
     decision: Decision
     notices: list[str]
+    refitted: Fit  # on all rows; its model is the one to use
 
 
 def try_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit | str:

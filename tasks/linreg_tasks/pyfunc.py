@@ -11,6 +11,7 @@ from linreg.base.arrays import Floats
 from linreg.model.fitted import Model
 
 MODEL_FILE = "data/model.json"
+TRAINING_SIDE_FILE = "data/training-side.json"  # for the gate; the first release has none
 _NEEDS = (
     "mlflow",
     "msgspec",

@@ -16,7 +16,7 @@ from linreg.training.gate import Champion, Identity
 from linreg.training.run import Run
 from linreg_tasks.experiment import Experiment
 from linreg_tasks.faults import STORE_ERRORS, unless_missing
-from linreg_tasks.pyfunc import MODEL_FILE
+from linreg_tasks.pyfunc import MODEL_FILE, TRAINING_SIDE_FILE
 from linreg_tasks.store import Store, all_pages
 
 ALIAS = "champion"
@@ -66,6 +66,7 @@ class Registry:
         number = self.champion_version()
         if number is None or self._is_purged(version := self.version(number)):
             return None
+        side = self._model_file(version, TRAINING_SIDE_FILE)
         return Champion(
             int(version.version),
             self.load(version),
@@ -73,6 +74,7 @@ class Registry:
             max(float(version.tags.get(name, "inf")) for name in ("train_rmse", "test_rmse")),
             is_held=self.is_held(),
             train_rows=int(version.tags.get("train_rows", 0)),
+            training_side=Model.from_json(side, f"version {number}") if side else None,
         )
 
     def identical_version(self, signature: str) -> int | None:
@@ -84,9 +86,9 @@ class Registry:
         has_lost_run = version.run_id and self._store.run(version.run_id) is None
         return bool(has_lost_run and self._model_file(version) is None)
 
-    def _model_file(self, version: ModelVersion) -> bytes | None:
+    def _model_file(self, version: ModelVersion, name: str = MODEL_FILE) -> bytes | None:
         location = self._client.get_model_version_download_uri(self.name, version.version)
-        return self._store.artifacts(location).read(MODEL_FILE)
+        return self._store.artifacts(location).read(name)
 
     def version(self, number: int) -> ModelVersion:
         if found := unless_missing(self._client.get_model_version, self.name, str(number)):

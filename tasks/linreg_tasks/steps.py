@@ -19,6 +19,7 @@ from linreg.summaries import ingest as ingestion
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested
 from linreg.training import gate, holdout, reshaping
+from linreg.training import refit as refitting
 from linreg.training.ledger import digests_of
 from linreg.training.reshaping import Choice
 from linreg.training.review import Review, review
@@ -87,13 +88,27 @@ def fit(solver: str, solve: Callable[[str], Fit | str]) -> Fit | str:
 
 
 @step("evaluate", "evaluate on held-out rows")
-def evaluate(fits: Sequence[Fit], ingested: Ingested, folder: Path) -> holdout.Evaluation:
-    """Also saves the chosen model, so that no later fault can lose it."""
+def evaluate(fits: Sequence[Fit], ingested: Ingested) -> holdout.Evaluation:
     checkpoint("Evaluating")
-    evaluation = holdout.evaluate(fits, ingested)
+    return holdout.evaluate(fits, ingested)
+
+
+@step("refit", "refit on all rows", reads=True)
+def refit(
+    evaluation: holdout.Evaluation,
+    ingested: Ingested,
+    settings: Training,
+    similar: str | None,
+    folder: Path,
+) -> Fit:
+    """Also saves the model, so that no later fault can lose it."""
+    checkpoint("Refitting on all rows")
+    refitted = refitting.refit(evaluation.selected, ingested, settings, similar)
     with writing(folder):
-        pyfunc.save(evaluation.selected.model, folder / "model")
-    return evaluation
+        pyfunc.save(refitted.model, folder / "model")
+        scored = refitting.for_comparison(evaluation.selected)
+        scored.save(folder / "model" / pyfunc.TRAINING_SIDE_FILE)
+    return refitted
 
 
 @step("gate", "compare with champion")

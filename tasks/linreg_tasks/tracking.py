@@ -71,7 +71,7 @@ def log_values(
 
 
 def _coefficients(run: Run) -> pa.Table:
-    fit = run.evaluation.selected
+    fit = run.refitted
     return fit.table().filter(readable(fit.model.design))
 
 
@@ -103,6 +103,7 @@ def log_run(
         "baseline_rmse": evaluation.baseline.test.rmse,
         "baseline_mae": evaluation.baseline.test.mae,
         "train_rows": evaluation.train.moments.rows,
+        "model_rows": run.refitted.prepared.problem.moments.rows,
         "test_rows": evaluation.test.moments.rows,
         **({"l1": problem.l1, "l2": problem.l2} if problem.l1 or problem.l2 else {}),
     }

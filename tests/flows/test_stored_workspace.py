@@ -92,7 +92,7 @@ def test_the_next_night(api, name):
         path.relative_to("next/faulty").unlink()
     same = train(name).json
     assert (same["decision"], same["version"]) == ("unchanged", champion)
-    assert same["rows"] == EXPECTED["rows"][name]
+    assert same["rows"].items() >= EXPECTED["rows"][name].items()
 
     shutil.copytree("next/good", ".", dirs_exist_ok=True)
     good = train(name).json

@@ -9,8 +9,9 @@ import pytest
 from prefect import flow
 
 import linreg_flows
+from linreg import Model
 from stack import mlflow_client, quick, read_prefect, train
-from support import FLIGHTS, SOLVERS, houses, ingested, linreg, save, write
+from support import FLIGHTS, SOLVERS, fit, houses, ingested, linreg, save, write
 
 pytestmark = pytest.mark.usefixtures("api")
 
@@ -23,7 +24,7 @@ def test_a_run_can_be_read_back_from_mlflow_and_prefect(api, monkeypatch):
         "analytic",
         1,
     )
-    assert sum(result["rows"].values()) == 11_688
+    assert result["rows"]["train"] + result["rows"]["test"] == result["rows"]["model"] == 11_688
     assert all(
         each["status"] == "converged" and each["gap"] < 1e-3 for each in result["solvers"].values()
     )
@@ -66,17 +67,20 @@ def test_a_run_can_be_read_back_from_mlflow_and_prefect(api, monkeypatch):
     assert needs["track and register in MLflow"] >= {"compare with champion", "write report"}
     assert "minibatch" in read_prefect(api, "artifacts", **of_run)[0]["data"]
 
-    # The registered model is the very one that was scored, and takes raw rows.
+    # The registered model takes raw rows, and is the least-squares fit to all of them.
     monkeypatch.setenv("MLFLOW_TRACKING_URI", client.tracking_uri)
     model = mlflow.pyfunc.load_model("models:/arr_delay@champion")
+    whole = fit(FLIGHTS, "--features", features, target="arr_delay").json
+    assert model.get_raw_model().coefficients == pytest.approx(whole["coefficients"])
     rows = ingested(FLIGHTS, "arr_delay").test.sample.table.to_pandas()
-    residuals = (
-        model.predict(rows.astype({"hour": "Int64", "carrier": "category"})) - rows.arr_delay
-    )
-    figures = result["solvers"]["analytic"]
+    rows = rows.astype({"hour": "Int64", "carrier": "category"})
+    # The errors are those of the fit that is kept beside it.
+    side = Model.load(next(Path("mlruns").rglob("training-side.json")))
+    residuals, figures = side.predict(rows) - rows.arr_delay, result["solvers"]["analytic"]
     assert [np.mean(residuals**2) ** 0.5, residuals.abs().mean()] == pytest.approx(
         [figures["test_rmse"], figures["test_mae"]]
     )
+    assert np.mean((model.predict(rows) - rows.arr_delay) ** 2) < np.mean(residuals**2)
     scored = pd.read_csv(io.StringIO(linreg("predict", "arr_delay", FLIGHTS).out))
     np.testing.assert_allclose(scored.prediction, model.predict(pd.read_csv(FLIGHTS)))
 

@@ -13,7 +13,17 @@ from support import SOLVERS, houses, ingested, save, trained
 def page_for(table, solvers=SOLVERS):
     data = ingested(save(table, "table.parquet"))
     evaluation = evaluate([trained(data, solver) for solver in solvers], data)
-    return run_page(Run("name", "today", data, evaluation, decide(evaluation, "", None, None), []))
+    return run_page(
+        Run(
+            "name",
+            "today",
+            data,
+            evaluation,
+            decide(evaluation, "", None, None),
+            [],
+            evaluation.selected,
+        )
+    )
 
 
 def test_the_size_is_bounded_in_rows_and_columns():

@@ -93,13 +93,14 @@ def _show_run(run: "Run", result: dict[str, Any]) -> None:
     version = f" Registered as version {result['version']}." * (result["decision"] != "unchanged")
     show(
         line(
-            f"{run.name}: {rows['train']:,} training rows, {rows['test']:,} held out; "
+            f"{run.name}: {rows['train']:,} training rows, {rows['test']:,} held out, "
+            f"{rows['model']:,} in the final fit; "
             f"files: {files['read']:,} read, {files['cached']:,} cached",
             "bold",
         ),
         *terminal.columns_view(list(result["columns"].items())),
         "",
-        *terminal.importance_view(run.evaluation.selected.model),
+        *terminal.importance_view(run.refitted.model),
         terminal.table(story.COMPARISON_HEADER, solvers, left=2, bold=result["selected"]),
         "",
         *terminal.notes(result["notices"]),
