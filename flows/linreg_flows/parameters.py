@@ -32,12 +32,11 @@ def deposit(data: list[str]) -> list[str] | str:
         return data
     key = f"linreg-data-{digest(data)}"
     if _deposited(key) is None:
+        about = "The data of a linreg schedule. Its runs need this artifact."
+        table = json.dumps([{"data": location} for location in data])
+        artifact = ArtifactCreate(key=key, type="table", description=about, data=table)
         with get_client(sync_client=True) as client:
-            about = "The data of a linreg schedule. Its runs need this artifact."
-            table = json.dumps([{"data": location} for location in data])
-            client.create_artifact(
-                ArtifactCreate(key=key, type="table", description=about, data=table)
-            )
+            client.create_artifact(artifact)
     return _ARTIFACT + key
 
 
@@ -51,11 +50,9 @@ def withdraw(data: str | list[str]) -> str | list[str]:
 
 
 def _deposited(key: str) -> list[str] | None:
+    by_key = filters.ArtifactFilter(key=filters.ArtifactFilterKey(any_=[key]))
     with get_client(sync_client=True) as client:
-        found = client.read_artifacts(
-            artifact_filter=filters.ArtifactFilter(key=filters.ArtifactFilterKey(any_=[key])),
-            limit=1,
-        )
+        found = client.read_artifacts(artifact_filter=by_key, limit=1)
     return [row["data"] for row in json.loads(str(found[0].data))] if found else None
 
 

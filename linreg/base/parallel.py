@@ -79,9 +79,8 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map` on all cores, holding only a few items at once. Nested calls run in place."""
     remaining = iter(items)
     head = list(islice(remaining, 2))
-    alone = len(head) < 2 or _supervisor.get().in_pool
     queue = chain((head.pop(0) for _ in range(len(head))), remaining)
-    if alone:
+    if len(head) < 2 or _supervisor.get().in_pool:
         for item in queue:
             checkpoint()
             yield function(item)

@@ -7,7 +7,6 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -66,18 +65,12 @@ def _decode(kind: Any, value: Any) -> Any:
     return np.frombuffer(bytearray(raw), dtype).reshape(shape)
 
 
-@cache
-def _unpacker(kind: Any) -> msgspec.msgpack.Decoder[Any]:
-    return msgspec.msgpack.Decoder(kind, dec_hook=_decode)
-
-
 def pack(value: object) -> bytes:
     return msgspec.msgpack.encode(value, enc_hook=_encode)
 
 
 def unpack(data: bytes | memoryview, kind: type[T]) -> T:
-    value: T = _unpacker(kind).decode(data)  # type: ignore[arg-type]
-    return value
+    return msgspec.msgpack.decode(data, type=kind, dec_hook=_decode)
 
 
 def to_json(value: object) -> bytes:

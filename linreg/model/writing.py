@@ -24,9 +24,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def write(tables: Iterable[pa.Table], path: Path | None) -> None:
     """To a file of the kind its ending names, whole or not at all; else to standard output."""
     if path is None:
-        _write_text(
-            tables, _Terminal(sys.stdout.buffer) if sys.stdout.isatty() else sys.stdout.buffer, ","
-        )
+        out = sys.stdout.buffer
+        _write_text(tables, _Terminal(out) if sys.stdout.isatty() else out, ",")
         return
     endings = [ending.lower() for ending in path.suffixes]
     codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get("".join(endings[-1:]))
@@ -38,7 +37,8 @@ def write(tables: Iterable[pa.Table], path: Path | None) -> None:
             _write_typed(iter(tables), sink, parquet=kind.startswith(".p"))
         elif kind in (".jsonl", ".ndjson"):
             for table in tables:
-                sink.write(_json_lines(table))
+                names, rows = table.column_names, zip(*map(_values, table.columns), strict=True)
+                sink.write(_JSON.encode_lines([dict(zip(names, row, strict=True)) for row in rows]))
         else:
             text = _Terminal(sink) if path.is_char_device() else sink
             _write_text(tables, text, "\t" if kind == ".tsv" else ",")
@@ -57,10 +57,10 @@ class _Terminal:
 
 def _nanoseconds(value: Any) -> Any:
     """Arrow gives pandas' own types for nanoseconds. Whole microseconds are written as usual."""
-    if isinstance(value, timedelta | datetime):
-        exact: Any = value
-        if isinstance(value, timedelta):
-            return exact.isoformat() if exact.nanoseconds else exact.to_pytimedelta()
+    exact: Any = value
+    if isinstance(value, timedelta):
+        return exact.isoformat() if exact.nanoseconds else exact.to_pytimedelta()
+    if isinstance(value, datetime):
         return exact.isoformat() if exact.nanosecond else exact.to_pydatetime()
     return str(value)
 
@@ -72,11 +72,6 @@ def _values(cells: pa.ChunkedArray) -> list[Any]:
     if isinstance(cells.type, pa.JsonType):
         return [text and msgspec.Raw(text.replace("\n", " ")) for text in cells.to_pylist()]
     return list(cells.to_pylist())
-
-
-def _json_lines(table: pa.Table) -> bytes:
-    names, rows = table.column_names, zip(*map(_values, table.columns), strict=True)
-    return _JSON.encode_lines([dict(zip(names, row, strict=True)) for row in rows])
 
 
 def _clock_times(durations: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -99,25 +94,18 @@ def _clock_times(durations: pa.ChunkedArray) -> pa.ChunkedArray:
 def _write_text(tables: Iterable[pa.Table], sink: Any, separator: str) -> None:
     def render(numbered: tuple[int, pa.Table]) -> pa.Buffer:
         index, table = numbered
+        layout = {"include_header": index == 0, "batch_size": 8192, "delimiter": separator}
         for at, field in enumerate(table.schema):
             if pa.types.is_duration(field.type):
                 table = table.set_column(at, field.name, _clock_times(table[at]))
             elif not is_flat(field.type):
-                cells = [
-                    None if cell is None else _JSON.encode(cell).decode()
-                    for cell in _values(table[at])
-                ]
+                values = _values(table[at])
+                cells = [None if each is None else _JSON.encode(each).decode() for each in values]
                 table = table.set_column(at, field.name, pa.array(cells, pa.string()))
 
         def quoting(style: str) -> pa.Buffer:
             buffer = pa.BufferOutputStream()
-            options = pacsv.WriteOptions(
-                include_header=index == 0,
-                batch_size=8192,
-                delimiter=separator,
-                quoting_style=style,
-                quoting_header=style,
-            )
+            options = pacsv.WriteOptions(**layout, quoting_style=style, quoting_header=style)
             pacsv.write_csv(table, buffer, options)
             return buffer.getvalue()
 

@@ -58,11 +58,8 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def request_for(columns: Sequence[Column], anchors: Iterable[str], options: Reading) -> Request:
-    plain = [
-        each
-        for each in columns
-        if each.kind == "number" and not (each.format.unit or each.format.own_decimal)
-    ]
+    numeric = (each for each in columns if each.kind == "number")
+    plain = [each for each in numeric if not (each.format.unit or each.format.own_decimal)]
     return Request(
         tuple(anchors),
         options,
@@ -214,7 +211,6 @@ def _fault(value: str, form: ColumnFormat, decimal: str | None) -> str:
 def to_floats(values: pa.Array) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
     """A typed column as numbers, NaN where missing. Dates are days since 1970."""
     if pa.types.is_timestamp(values.type):
-        values = pc.divide(
-            values.cast(pa.int64()).cast(pa.float64(), safe=False), dates.MICROSECONDS_PER_DAY
-        )
+        microseconds = values.cast(pa.int64()).cast(pa.float64(), safe=False)
+        values = pc.divide(microseconds, dates.MICROSECONDS_PER_DAY)
     return np.asarray(values.to_numpy(zero_copy_only=False), np.float64)

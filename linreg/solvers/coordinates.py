@@ -49,9 +49,8 @@ class Coordinates:
     def pull(self, gradient: Floats) -> Floats:
         """A gradient with respect to the point, as one with respect to θ."""
         dense, absorbed = gradient[: len(self.basis)], gradient[len(self.basis) :]
-        return np.concatenate(
-            [(dense - absorbed @ self.means) @ self.basis, self.scales * absorbed]
-        )
+        dense = (dense - absorbed @ self.means) @ self.basis
+        return np.concatenate([dense, self.scales * absorbed])
 
     def curvature(self, factor: Factor) -> float:
         """A bound on the largest curvature, by power iteration."""
@@ -66,12 +65,10 @@ class Coordinates:
 
     @cached_property
     def row_map(self) -> RowMap:
-        quadratic, design = self.quadratic, self.quadratic.design
+        quadratic, design, dense = self.quadratic, self.quadratic.design, self.quadratic.dense
         weights = np.zeros((design.size, self.width))
-        weights[quadratic.dense] = self.basis / quadratic.scale[:, None]
+        weights[dense] = self.basis / quadratic.scale[:, None]
         origin = np.append(design.fills, np.zeros(design.size - len(design.fills)))
-        weights[design.bias] += (origin[quadratic.dense] - quadratic.centre) @ weights[
-            quadratic.dense
-        ]
+        weights[design.bias] += (origin[dense] - quadratic.centre) @ weights[dense]
         weights[design.absorbed_block] -= self.means @ self.basis
         return RowMap(weights, self.scales)

@@ -5,7 +5,7 @@ With d a point's dense part and a its absorbed levels, twice the smooth objectiv
     ‖R d − z‖² + Σ weight · (a + M d − m)² + floor.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,10 +54,8 @@ class Factor:
         rank = int((np.abs(upper.diagonal()) > 1).sum())
         projected = rotation[:, :rank].T @ triangle[:, TARGET]
         rest = triangle[:, TARGET] - rotation[:, :rank] @ projected
-        upper = upper[:rank] * noise[pivots]
-        return Factor(
-            upper, pivots, projected, float(rest @ rest), self.absorbed_means, self.absorbed_weights
-        )
+        upper, floor = upper[:rank] * noise[pivots], float(rest @ rest)
+        return replace(self, upper=upper, pivots=pivots, projected=projected, floor=floor)
 
     @property
     def width(self) -> int:
@@ -137,13 +135,10 @@ class Factor:
     def newton_step(self, gradient: Floats) -> Floats:
         """The move that a gradient calls for, by two triangular solves."""
         rank, absorbed = self.dense_rank, gradient[self.width :]
-        dense = (gradient[: self.width] - absorbed @ self.absorbed_means[:, FEATURES])[
-            self.pivots[:rank]
-        ]
-        step = self.with_absorbed(self.back(_solve(self.upper[:, :rank], dense, transposed=True)))
-        step[self.width :] += absorbed / np.where(
-            self.absorbed_weights > 0, self.absorbed_weights, np.inf
-        )
+        dense = gradient[: self.width] - absorbed @ self.absorbed_means[:, FEATURES]
+        whitened = _solve(self.upper[:, :rank], dense[self.pivots[:rank]], transposed=True)
+        step, weights = self.with_absorbed(self.back(whitened)), self.absorbed_weights
+        step[self.width :] += absorbed / np.where(weights > 0, weights, np.inf)
         return -step
 
 

@@ -38,15 +38,14 @@ def _proximal(problem: Problem, tuning: Tuning) -> Solution:
     space = Coordinates.of("standardize", quadratic, factor)
     rate = tuning.learning_rate or 1 / space.curvature(factor)
     rates = rate * np.append(np.ones(quadratic.width), space.scales**2)
+    thresholds = rates * problem.l1 * quadratic.penalty_scales
     point = ahead = np.zeros(quadratic.size)
     run = 0
     for step in range((tuning.max_epochs or 2 * _MOST_STEPS) + 1):
         if progress.record(point, step):
             break
         moved = ahead - rates * factor.gradient(ahead)
-        moved = np.sign(moved) * np.maximum(
-            np.abs(moved) - rates * problem.l1 * quadratic.penalty_scales, 0
-        )
+        moved = np.sign(moved) * np.maximum(np.abs(moved) - thresholds, 0)
         run = 0 if (ahead - moved) @ (moved - point) > 0 else run + 1  # uphill: drop momentum
         point, ahead = moved, moved + run / (run + 3) * (moved - point)
     return _within_reach(progress)

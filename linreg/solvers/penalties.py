@@ -44,15 +44,23 @@ def choose_penalties(
         (Quadratic.of(learn(rest), rest, penalised=True), fold)
         for rest, fold in cross_validation(folds)
     ]
+
+    def search(name: str, strengths: Floats, candidates: list[tuple[float, float]]) -> PenaltyPath:
+        total = np.zeros(len(candidates))
+        for quadratic, fold in trials:
+            checkpoint(f"cross-validating {name}")
+            coefficients = quadratic.coefficients(_minima(quadratic, candidates))
+            total += fold.weight * squared_errors(quadratic.design, coefficients, fold)
+        rmse = np.sqrt(total / sum(fold.weight for _, fold in trials))
+        return PenaltyPath(name, strengths, rmse, float(strengths[rmse.argmin()]))
+
     if l1 != "auto":
         strengths = np.geomspace(1e3, 1e-9, CANDIDATES)
-        path = _search("l2", strengths, [(l1, each) for each in strengths], trials)
+        path = search("l2", strengths, [(l1, each) for each in strengths])
         return l1, path.chosen, path
     strengths = _all_zero_strength(trials[0][0]) * np.geomspace(1, 1e-5, CANDIDATES)
     ridges = [0.0, 1e-4, 1e-3, 1e-2, 1e-1, 1.0] if l2 == "auto" else [l2]
-    paths = [
-        _search("l1", strengths, [(each, ridge) for each in strengths], trials) for ridge in ridges
-    ]
+    paths = [search("l1", strengths, [(each, ridge) for each in strengths]) for ridge in ridges]
     best = int(np.argmin([path.rmse.min() for path in paths]))
     return paths[best].chosen, ridges[best], paths[best]
 
@@ -61,21 +69,6 @@ def _all_zero_strength(quadratic: Quadratic) -> float:
     pulls = np.abs(np.append(quadratic.gram[TARGET, FEATURES], quadratic.cross[:, TARGET]))
     held = quadratic.penalty_scales > 0
     return float((pulls[held] / quadratic.penalty_scales[held]).max(initial=0)) or 1.0
-
-
-def _search(
-    name: str,
-    strengths: Floats,
-    candidates: Sequence[tuple[float, float]],
-    trials: Sequence[tuple[Quadratic, Moments]],
-) -> PenaltyPath:
-    total = np.zeros(len(candidates))
-    for quadratic, validation in trials:
-        checkpoint(f"cross-validating {name}")
-        coefficients = quadratic.coefficients(_minima(quadratic, candidates))
-        total += validation.weight * squared_errors(quadratic.design, coefficients, validation)
-    rmse = np.sqrt(total / sum(validation.weight for _, validation in trials))
-    return PenaltyPath(name, strengths, rmse, float(strengths[rmse.argmin()]))
 
 
 def _minima(quadratic: Quadratic, candidates: Sequence[tuple[float, float]]) -> Floats:

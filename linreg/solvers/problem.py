@@ -81,9 +81,8 @@ class Problem:
         assert self.rows is not None
         with self._lock, uncounted():
             if seed not in self._shufflers:
-                self._shufflers[seed] = shuffler_for(
-                    self.rows, self.design, self.moments.rows, seed
-                )
+                shuffler = shuffler_for(self.rows, self.design, self.moments.rows, seed)
+                self._shufflers[seed] = shuffler
             return self._shufflers[seed]
 
     def loss(self, point: Floats) -> float:
@@ -100,8 +99,8 @@ class Problem:
         The bound comes from the gradient at this point, not from any solver's answer.
         """
         excess = self.factor.decrement(point)
-        loss = self.factor.floor / 2 + excess
         least = self.factor.floor / 2
+        loss = least + excess
         if self.l1:
             loss += self.l1 * float(self.quadratic.penalty_scales @ np.abs(point))
             excess = self._duality_gap(point, excess)
@@ -167,9 +166,8 @@ class Progress:
             self.status = "diverged"
         else:
             self.status = "converged" if self.gap <= self._tolerance else "not_converged"
-        checkpoint(
-            f"{self._name}: pass {passes:,.1f}, gap {self.gap:.1e}" if seconds > 0.3 else None
-        )
+        doing = f"{self._name}: pass {passes:,.1f}, gap {self.gap:.1e}" if seconds > 0.3 else None
+        checkpoint(doing)
         return self.status != "not_converged"
 
     def solution(self) -> Solution:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -32,10 +32,10 @@ class Shuffler(RowStream, Protocol):
 
 def shuffler_for(rows: RowStream, design: Design, count: int, seed: int) -> Shuffler:
     if isinstance(rows, HeldRows):
-        return _InMemory(rows)
+        return _InMemory(rows.rows)
     if 8 * count * (len(design.numbers) + len(design.levels) + 2) > HELD_BYTES:
         return _OnDisk(rows, design, seed)
-    return _InMemory(HeldRows(_from_records(np.concatenate(list(rows.map(_records))), design)))
+    return _InMemory(_from_records(np.concatenate(list(rows.map(_records))), design))
 
 
 def _records(rows: Rows, order: np.ndarray | None = None) -> Floats:
@@ -55,16 +55,9 @@ def _from_records(records: Floats, design: Design) -> Rows:
     return Rows(records[:, :count], codes, design.levels, records[:, end].copy(), weights)
 
 
-class _InMemory:
-    def __init__(self, held: HeldRows) -> None:
-        self._held = held
-
-    def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
-        return self._held.map(function)
-
+class _InMemory(HeldRows):
     def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, Indices | None]]:
-        rows = self._held.rows
-        yield rows, random.permutation(len(rows))
+        yield self.rows, random.permutation(len(self.rows))
 
 
 class _OnDisk:
@@ -76,9 +69,8 @@ class _OnDisk:
         weakref.finalize(self, self._file.raw.close)  # what is still unwritten is not wanted
 
         def shuffled(batch: Rows) -> Floats:
-            return _records(
-                batch, np.random.default_rng([seed, len(batch)]).permutation(len(batch))
-            )
+            random = np.random.default_rng([seed, len(batch)])
+            return _records(batch, random.permutation(len(batch)))
 
         sizes = []
         for records in rows.map(shuffled):
@@ -91,30 +83,26 @@ class _OnDisk:
         self._starts = np.cumsum(self._sizes) - self._sizes
         self._buffers = int(self._sizes.sum()) * self._width * 8 // BUFFER_BYTES + 1
 
-    def _read(self, starts: Sequence[int], counts: Sequence[int]) -> Floats:
-        records, at = pooled(sum(counts), self._width), 0
-        for start, count in zip(starts, counts, strict=True):
+    def _read(self, starts: Indices, counts: Indices) -> Floats:
+        records, at = pooled(int(counts.sum()), self._width), 0
+        for offset, count in zip((starts * self._width * 8).tolist(), counts.tolist(), strict=True):
             if count:
-                os.preadv(
-                    self._file.fileno(), [records[at : at + count].data], start * self._width * 8
-                )
+                os.preadv(self._file.fileno(), [records[at : at + count].data], offset)
                 at += count
         return records
 
     def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
-        batches = zip(self._starts.tolist(), self._sizes.tolist(), strict=True)
-        return ordered_map(
-            lambda batch: function(_from_records(self._read([batch[0]], [batch[1]]), self._design)),
-            batches,
-        )
+        def apply(batch: int) -> T:
+            records = self._read(self._starts[[batch]], self._sizes[[batch]])
+            return function(_from_records(records, self._design))
+
+        return ordered_map(apply, range(len(self._sizes)))
 
     def epoch(self, random: np.random.Generator) -> Iterator[tuple[Rows, Indices | None]]:
         turns = random.integers(self._buffers, size=len(self._sizes))
         for buffer in range(self._buffers):
             part = (buffer + turns) % self._buffers
             first, last = (self._sizes * each // self._buffers for each in (part, part + 1))
-            records = self._read((self._starts + first).tolist(), (last - first).tolist())
-            yield (
-                _from_records(records.take(random.permutation(len(records)), 0), self._design),
-                None,
-            )
+            records = self._read(self._starts + first, last - first)
+            records = records.take(random.permutation(len(records)), 0)
+            yield _from_records(records, self._design), None

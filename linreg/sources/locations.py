@@ -108,6 +108,5 @@ def _tables_among(filesystem: pafs.FileSystem, paths: list[str]) -> list[str]:
     others = [path for path in paths if not readers.has_table_ending(path)]
     signed = ordered_map(partial(readers.signed_ending, filesystem), others)
     unknown = {path for path, ending in zip(others, signed, strict=True) if ending is None}
-    return [path for path in paths if path not in unknown] or [
-        path for path in paths if Path(path).suffix in _MAYBE_TEXT
-    ]
+    tables = [path for path in paths if path not in unknown]
+    return tables or [path for path in paths if Path(path).suffix in _MAYBE_TEXT]

@@ -24,9 +24,8 @@ def take_census(
 ) -> dict[str, Census]:
     def count(pending: PendingChunk) -> dict[str, Census]:
         chunk = pending()
-        found = {name: chunk.find(name) for name in names}
         nothing = pa.array([], pa.string())
-        return {name: Census.of(cells or nothing) for name, cells in found.items()}
+        return {name: Census.of(chunk.find(name) or nothing) for name in names}
 
     request = Request(tuple(anchors), options, wanted=frozenset(names))
     return merge_censuses(ordered_map(count, partition.chunks(request)))
@@ -83,7 +82,6 @@ class SettlingReader:
             anchors = [each for each in self._columns if each in self._required]
             parts = (take_census(each, [name], anchors, self._options) for each in self._partitions)
             context = Context(self._options, None, chunk.separator, is_declared=True)
-            self._columns[name] = reformat(
-                self._columns[name], merge_censuses(parts)[name], context
-            )
+            census = merge_censuses(parts)[name]
+            self._columns[name] = reformat(self._columns[name], census, context)
             self._settled.add(name)

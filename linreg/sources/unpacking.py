@@ -21,9 +21,7 @@ def is_excessive(unpacked: float, stored: int) -> bool:
 
 def oversized(long_bytes: Mapping[str, int], stored: Mapping[str, int]) -> list[str]:
     """The columns whose long values are past the limit, alone or together."""
-    packed = [
-        name for name, size in long_bytes.items() if size > limits.PACKING_RATIO * stored[name]
-    ]
+    packed = [name for name in long_bytes if long_bytes[name] > limits.PACKING_RATIO * stored[name]]
     return packed if sum(long_bytes[name] for name in packed) > limits.UNPACKED_BYTES else []
 
 
@@ -120,8 +118,7 @@ def refuse_packed_batches(file: Any, start: int, label: str) -> None:
     The field numbers are those of the Arrow format's Message.fbs.
     """
     while len(prefix := file.read_at(8, start)) == 8 and prefix[:4] == b"\xff" * 4:
-        length = int.from_bytes(prefix[4:], "little")
-        if not length:
+        if not (length := int.from_bytes(prefix[4:], "little")):
             return
         body = start + 8 + length
         try:

@@ -22,7 +22,6 @@ _UNUSED_DAYS = 30
 
 class Cache:
     def __init__(self, folder: Path) -> None:
-        self._root = folder
         self._folder = folder / f"v{FORMAT}"
 
     def has(self, key: str) -> bool:
@@ -49,16 +48,15 @@ class Cache:
 
     def prune(self) -> None:
         oldest = time.time() - _UNUSED_DAYS * 86_400
-        for entry in self._root.glob("v*/*"):
+        for entry in self._folder.parent.glob("v*/*"):
             with contextlib.suppress(OSError):
                 if entry.stat().st_mtime < oldest:
                     entry.unlink()
 
     def identify(self, partitions: Sequence[Partition]) -> list[Partition]:
         """With their versions known. Only those with a new stamp are read for that."""
-        key = xxhash.xxh3_128_hexdigest(
-            f"digests {partitions[0].label.rpartition('/')[0]}".encode()
-        )
+        folder = partitions[0].label.rpartition("/")[0]
+        key = xxhash.xxh3_128_hexdigest(f"digests {folder}".encode())
         known = self.get(key, dict[str, str]) or {}
         unknown = [each for each in partitions if each.stamp not in known]
         fresh = iter(list(ordered_map(lambda each: each.identified(None), unknown)))

@@ -69,29 +69,22 @@ class Dataset:
     ) -> list[Job[T]]:
         """`function(source, *arguments)` for each source, keyed by all that its result rests on."""
         what = digest(function.__name__, arguments) if self.cache else ""
-        return [
-            Job(
-                source,
-                partial(function, source, *arguments),
-                what and digest(what, source.label, source.version),
-            )
-            for source in (self.sources if sources is None else sources)
-        ]
+        jobs = []
+        for source in self.sources if sources is None else sources:
+            key = what and digest(what, source.label, source.version)
+            jobs.append(Job(source, partial(function, source, *arguments), key))
+        return jobs
 
     def run(self, jobs: Sequence[Job[T]], kind: type[T]) -> Iterator[T]:
         """Each job's result, in order. Only those that are not cached read their source."""
         cache = self.cache
-        absent = [job for job in jobs if not (cache and cache.has(job.key))]
-        fresh, computed = self._executor([job.work for job in absent]), {id(job) for job in absent}
-        for job in jobs:
-            if id(job) in computed:
-                result = next(fresh)
-            elif cache and (result := cache.get(job.key, kind)) is not None:
-                yield result
-                continue
-            else:
-                result = job.work()
-            self.read_labels.add(job.source.label)
-            if cache:
-                cache.put(job.key, result)
+        stored = [(job, cache is not None and cache.has(job.key)) for job in jobs]
+        fresh = self._executor([job.work for job, known in stored if not known])
+        for job, known in stored:
+            result = cache.get(job.key, kind) if cache and known else None
+            if result is None:
+                result = job.work() if known else next(fresh)
+                self.read_labels.add(job.source.label)
+                if cache:
+                    cache.put(job.key, result)
             yield result

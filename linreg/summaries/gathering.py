@@ -41,23 +41,20 @@ def merged(
         last = max((spans[at][1] for at in run), default=0) if spans else math.inf
         keys.append(digest([jobs[at].key for at in run], [e for e in edges if first < e <= last]))
     stored = [bool(cache and cache.has(key)) for key in keys]
-    fresh = dataset.run(
-        [jobs[at] for run, known in zip(runs, stored, strict=True) if not known for at in run],
-        Summary,
-    )
+    absent = [jobs[at] for run, known in zip(runs, stored, strict=True) if not known for at in run]
+    fresh = dataset.run(absent, Summary)
     parts: list[Summary] = []
     for run, key, known in zip(runs, keys, stored, strict=True):
+        own = [jobs[at] for at in run]
         part = cache.get(key, Summary) if cache and known else None
         if part is None:
-            members = (
-                dataset.run([jobs[at] for at in run], Summary) if known else islice(fresh, len(run))
-            )
+            members = dataset.run(own, Summary) if known else islice(fresh, len(run))
             part = Summary.merge(list(members), edges)
             if cache and len(run) > 1:
                 cache.put(key, part)
         elif cache:
-            for at in run:
-                cache.keep(jobs[at].key)
+            for job in own:
+                cache.keep(job.key)
         parts = [Summary.merge([*parts, part], edges)] if len(parts) >= 32 else [*parts, part]
     return Summary.merge(parts, edges)
 
@@ -74,12 +71,8 @@ def _runs(jobs: Sequence[Job[Summary]]) -> Iterator[range]:
 
 def timelines(dataset: Dataset, schema: Schema) -> list[Timeline]:
     assert schema.time is not None
-    narrow = Schema(
-        (schema.column(schema.time), schema.column(schema.target)),
-        schema.target,
-        (),
-        options=schema.options,
-    )
+    columns = schema.column(schema.time), schema.column(schema.target)
+    narrow = Schema(columns, schema.target, (), options=schema.options)
     return list(dataset.run(dataset.jobs(read_timeline, narrow), Timeline))
 
 

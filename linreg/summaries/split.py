@@ -67,9 +67,8 @@ class Split(Struct, frozen=True):
         return np.asarray((scramble(hashes, 2) >> np.uint64(11)).view(np.int64) * 2.0**-53)
 
     def trains(self, positions: Floats) -> Mask:
-        return (positions < self.cutoff) & (
-            positions >= (-math.inf if self.start is None else self.start)
-        )
+        start = -math.inf if self.start is None else self.start
+        return (positions < self.cutoff) & (positions >= start)
 
     def show(self, position: float) -> str:
         return dates.show(position) if self.columns[0].kind == "date" else f"{position:.15g}"

@@ -59,9 +59,7 @@ def is_dead(name: str) -> bool:
         return False
     try:
         process = psutil.Process(int(pid))
-        return bool(
-            abs(process.create_time() - float(started)) > 60
-            or process.status() == psutil.STATUS_ZOMBIE
-        )
+        is_another = abs(process.create_time() - float(started)) > 60
+        return bool(is_another or process.status() == psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
         return True

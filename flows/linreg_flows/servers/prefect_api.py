@@ -71,15 +71,13 @@ def _refusal(url: str, error: BaseException | None) -> str | None:
     response = error.response
     if response.url.netloc != httpx.URL(url).netloc:
         return None
-    message = (
-        f"the Prefect server at {url} answered {response.status_code} {response.reason_phrase}"
-    )
+    answer = f"{response.status_code} {response.reason_phrase}"
     if response.status_code in (401, 403):
-        message += "; check PREFECT_API_KEY or PREFECT_API_AUTH_STRING, and what it is allowed"
+        answer += "; check PREFECT_API_KEY or PREFECT_API_AUTH_STRING, and what it is allowed"
     else:
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            message += f": {response.json()['exception_message']}"
-    return redact(message)
+            answer += f": {response.json()['exception_message']}"
+    return redact(f"the Prefect server at {url} answered {answer}")
 
 
 def unreachable(url: str, seconds: float = _ANSWER_SECONDS) -> str | None:

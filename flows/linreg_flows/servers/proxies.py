@@ -24,8 +24,7 @@ def bypassed_for(url: str) -> Iterator[None]:
         yield
     finally:
         # A run on another thread may have added its own address since.
-        rest = ",".join(
-            each for each in os.environ.pop("no_proxy", "").split(",") if each != address
-        )
+        entries = os.environ.pop("no_proxy", "").split(",")
+        rest = ",".join(each for each in entries if each != address)
         if (restored := before if rest == exempt else rest) is not None:
             os.environ["no_proxy"] = restored

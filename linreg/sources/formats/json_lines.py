@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -35,10 +35,8 @@ def read(open_stream: Callable[[], Any], label: str, request: Request) -> Iterat
                 _refuse_sparse(len(keys), most, label)
         header, present = clean_header(keys, label), set(table.column_names)
         columns = [table[key] if key in present else pa.nulls(len(table)) for key in keys]
-        locate = partial(_locate, data, line)
-        yield partial(
-            Chunk, pa.table(columns, list(header)), header, label, locate, line == 1, last
-        )
+        table, locate = pa.table(columns, list(header)), partial(_locate, data, line)
+        yield partial(Chunk, table, header, label, locate, line == 1, last)
 
 
 def _tables(
@@ -105,9 +103,8 @@ def _measured(data: bytes, first: int, label: str) -> pa.Table:
         columns = dict(zip(table.column_names, table.columns, strict=True))
     except pa.ArrowInvalid:
         # Arrow refuses a key that holds both numbers and text; the column rules judge those.
-        columns = {
-            key: [as_cell(each.get(key)) for each in records] for key in names if key not in as_text
-        }
+        plain = (key for key in names if key not in as_text)
+        columns = {key: [as_cell(each.get(key)) for each in records] for key in plain}
     for key in as_text:
         texts = [None if each.get(key) is None else json.dumps(each[key]) for each in records]
         columns[key] = pa.array(texts, pa.json_())
@@ -138,14 +135,13 @@ def _unruly_keys(records: list[Record], label: str) -> set[str]:
             depth, containers = depth + 1, containers + len(level)
             if depth > limits.JSON_DEPTH:
                 raise _too_deep(label)
-            items = (
-                (inner.setdefault((path, name), len(inner) + 1), child)
-                for path, value in level
-                for name, child in (
-                    value.items() if type(value) is dict else ((None, each) for each in value)
-                )
-            )
-            level = [item for item in items if type(item[1]) in (dict, list)]
+            parents, level = level, []
+            for path, value in parents:
+                items = value.items() if type(value) is dict else ((None, each) for each in value)
+                for name, child in items:
+                    number = inner.setdefault((path, name), len(inner) + 1)
+                    if type(child) in (dict, list):
+                        level.append((number, child))
         too_varied = paths + len(inner) > _TYPED_KEYS or len(inner) * containers > limits.JSON_CELLS
         if depth > _TYPED_DEPTH or too_varied:
             unruly.add(key)
@@ -163,16 +159,12 @@ def _too_deep(where: str) -> InputError:
 
 def _with_long_integers(table: pa.Table, data: bytes, first: int, label: str) -> pa.Table:
     """Arrow makes floats of integers past 63 bits, which would change an identifier's digits."""
-    huge = [
-        at
-        for at, column in enumerate(table.columns)
-        if pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2.0**63
-    ]
-    records = _records(data, first, label) if huge else []
-    for at in huge:
-        cells = [record.get(table.column_names[at]) for record in records]
-        if not any(isinstance(cell, float) for cell in cells):
-            table = table.set_column(at, table.column_names[at], [list(map(as_cell, cells))])
+    records = cache(partial(_records, data, first, label))
+    for at, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2.0**63:
+            cells = [record.get(name) for record in records()]
+            if not any(isinstance(cell, float) for cell in cells):
+                table = table.set_column(at, name, [list(map(as_cell, cells))])
     return table
 
 
