@@ -47,8 +47,9 @@ def save(model: Model, folder: Path) -> None:
     (folder / MODEL_FILE).parent.mkdir(parents=True)
     model.save(folder / MODEL_FILE)
     # linreg itself is not listed: it is on no package index, where a stranger could claim it.
-    pins = "".join(f"{name}=={version(name)}\n" for name in _NEEDS)
-    (folder / "requirements.txt").write_text(pins)
+    (folder / "requirements.txt").write_text(
+        "".join(f"{name}=={version(name)}\n" for name in _NEEDS)
+    )
     description = mlflow.models.Model()
     mlflow.pyfunc.add_to_model(description, loader_module=__name__, data=MODEL_FILE)
     description.save(str(folder / "MLmodel"))
