@@ -182,10 +182,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             schema = matrix_schema(names, _TARGET, bool(self.fit_intercept))
             return prepare_moments(schema, self._seen.each_fold(), objective, partial(_held, rows))
         table = MemoryTable.of(X).table
-        self.n_features_in_, self.feature_names_in_ = (
-            table.num_columns,
-            np.array(table.column_names, object),
-        )
+        self.n_features_in_ = table.num_columns
+        self.feature_names_in_ = np.array(table.column_names, object)
         roles = Roles(
             _TARGET,
             features=features or tuple(table.column_names),
@@ -244,11 +242,9 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if matrix.shape[1] > limits.DENSE_COEFFICIENTS:
             raise InputError(f"X has more than the limit of {limits.DENSE_COEFFICIENTS:,} columns")
         rows = Rows.of_matrix(matrix, _target(y, len(matrix)), _weights(sample_weight, len(matrix)))
-        return (
-            rows
-            if rows.weights is None or rows.weights.all()
-            else rows[np.flatnonzero(rows.weights)]
-        )
+        if rows.weights is None or rows.weights.all():
+            return rows
+        return rows[np.flatnonzero(rows.weights)]
 
     def _by_batch(self, function: Callable[[Rows], Floats], X: Any) -> Floats:
         design: Design = self.fit_.prepared.problem.design

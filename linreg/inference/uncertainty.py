@@ -91,10 +91,8 @@ def _absorbed_terms(design: Design) -> tuple[Indices, Indices]:
         plus[design.bias] = 0
     if design.absorbed is not None:
         block = design.block(design.absorbed)
-        plus[block], minus[block] = (
-            np.arange(block.stop - block.start),
-            0 if design.intercept else -1,
-        )
+        plus[block] = np.arange(block.stop - block.start)
+        minus[block] = 0 if design.intercept else -1
     elif design.unreferenced is not None:
         plus[design.block(design.unreferenced)] = 0
     return plus, minus

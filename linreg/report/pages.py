@@ -170,17 +170,11 @@ def _worst_rows(
     names = list(
         dict.fromkeys([*(schema.key or labels), *([schema.time] if schema.time else []), *features])
     )[:5]
-    rows = [
-        [
-            *(
-                number(value)
-                for value in (actual, actual - found.residuals[at], found.residuals[at])
-            ),
-            *(_cell(test.batch.table[name][at]) for name in names),
-        ]
-        for at in np.argsort(-np.abs(found.residuals))[:8].tolist()
-        for actual in [test.rows.target[at]]
-    ]
+    rows = []
+    for at in np.argsort(-np.abs(found.residuals))[:8].tolist():
+        actual, residual = test.rows.target[at], found.residuals[at]
+        cells = [_cell(test.batch.table[name][at]) for name in names]
+        rows.append([*map(number, (actual, actual - residual, residual)), *cells])
     return names, rows
 
 

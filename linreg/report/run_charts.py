@@ -22,10 +22,8 @@ def convergence(evaluation: Evaluation) -> list[Chart]:
             places = [max(float(getattr(step, field)), 1e-6) for step in steps] or [
                 1.0 if field == "passes" else max(fit.seconds, 1e-6)
             ]
-            series[name] = (
-                places,
-                np.clip([step.gap for step in steps] or [fit.last.gap], _LEAST_GAP, 1e30),
-            )
+            gaps = [step.gap for step in steps] or [fit.last.gap]
+            series[name] = (places, np.clip(gaps, _LEAST_GAP, 1e30))
         return series
 
     by_passes = Chart("Gap against passes", f"Gaps below {_LEAST_GAP:.0e} are drawn there.")
@@ -38,11 +36,8 @@ def convergence(evaluation: Evaluation) -> list[Chart]:
 
 def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
     errors, target = evaluation.selected_errors, evaluation.test.design.target
-    proxy = (
-        " The folds and the learning curve refit by least squares."
-        if evaluation.selected.is_student_t
-        else ""
-    )
+    proxy = " The folds and the learning curve refit by least squares."
+    proxy = proxy if evaluation.selected.is_student_t else ""
     rows = [point.rows for point in found.learning]
     drawn = [
         charts.dot_rows(
@@ -77,16 +72,8 @@ def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
             "Penalty path", f"The dashed line is the chosen {path.name}, {path.chosen:.3g}."
         )
         series: dict[str, charts.Series] = {"": (path.strengths, path.rmse)}
-        drawn.append(
-            charts.lines(
-                chart,
-                f"{path.name} penalty",
-                "cross-validated RMSE",
-                series,
-                log="x",
-                mark=path.chosen,
-            )
-        )
+        x, y = f"{path.name} penalty", "cross-validated RMSE"
+        drawn.append(charts.lines(chart, x, y, series, log="x", mark=path.chosen))
     return drawn
 
 
@@ -99,11 +86,8 @@ def of_residuals(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
         "A residual is the actual value less the prediction."
     )
     ends = np.geomspace(1, len(residuals) / 2 + 1, 60) - 1
-    ranks = np.unique(
-        np.concatenate(
-            [ends, len(residuals) - 1 - ends, np.linspace(0, len(residuals) - 1, 100)]
-        ).astype(int)
-    )
+    last = len(residuals) - 1
+    ranks = np.unique(np.concatenate([ends, last - ends, np.linspace(0, last, 100)]).astype(int))
     ordered = np.sort(residuals - residuals.mean())[ranks] / (residuals.std() or 1)
     return [
         charts.scatter(

@@ -83,13 +83,10 @@ def policy_rows(backtest: Backtest) -> list[tuple[str, ...]]:
 
 def as_markdown(run: Run) -> str:
     table = [COMPARISON_HEADER, ("---",) * len(COMPARISON_HEADER), *comparison_rows(run.evaluation)]
-    return "\n\n".join(
-        [
-            f"**{HEADLINES[run.decision.outcome]}.** " + markdown(" ".join(verdict(run))),
-            "\n".join("| " + " | ".join(map(markdown, row)) + " |" for row in table),
-            "\n".join(f"- {markdown(notice)}" for notice in run.notices[:20]),
-        ]
-    )
+    headline = f"**{HEADLINES[run.decision.outcome]}.** " + markdown(" ".join(verdict(run)))
+    rows = "\n".join("| " + " | ".join(map(markdown, row)) + " |" for row in table)
+    notices = "\n".join(f"- {markdown(notice)}" for notice in run.notices[:20])
+    return f"{headline}\n\n{rows}\n\n{notices}"
 
 
 def column_fates(schema: Schema, design: Design) -> list[tuple[str, str]]:
@@ -108,14 +105,8 @@ def column_fates(schema: Schema, design: Design) -> list[tuple[str, str]]:
     for name, use in _term_uses(design, kinds):
         if use not in uses[name]:
             uses[name].append(use)
-    return [
-        (
-            name,
-            "; ".join(used)
-            or (f"left out: {kinds[name].reason}" if name in schema.unusable else "not used"),
-        )
-        for name, used in uses.items()
-    ]
+    unused = {name: f"left out: {kinds[name].reason}" for name in schema.unusable}
+    return [(name, "; ".join(used) or unused.get(name, "not used")) for name, used in uses.items()]
 
 
 def _unit(column: Column) -> str:

@@ -89,11 +89,8 @@ def _triangle(quadratic: Quadratic, factor: Factor, l2: float, rows: RowStream) 
     def of_batch(batch: Rows) -> tuple[Floats, float]:
         triangle = np.zeros((0, width + 1))
         for block in blocks(batch, min(width, 50)):
-            target = (
-                block.target
-                - quadratic.target_centre
-                - factor.absorbed_means[absorbed_codes(design, block), TARGET]
-            )
+            means = factor.absorbed_means[absorbed_codes(design, block), TARGET]
+            target = block.target - quadratic.target_centre - means
             columns = np.column_stack([row_map.dense(design, block), target])
             triangle = reduced(triangle, columns * np.sqrt(block.weight_column())[:, None])
         return triangle, float(batch.weight_column().sum())

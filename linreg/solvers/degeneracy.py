@@ -52,9 +52,8 @@ def _dependencies(problem: Problem) -> list[str]:
         terms = frozenset(np.where(owners > 0, -owners, involved).tolist())
         found.setdefault(terms, {}).update(dict.fromkeys(names))
     messages = [
-        f"These depend on each other exactly: {listed(names, 12)}. "
-        "Predictions are unaffected, but their "
-        "coefficients share the effect and have no standard errors."
+        f"These depend on each other exactly: {listed(names, 12)}. Predictions are unaffected, "
+        "but their coefficients share the effect and have no standard errors."
         for names in list(found.values())[:_MOST_DEPENDENCIES]
     ]
     if len(found) > _MOST_DEPENDENCIES:

@@ -37,10 +37,8 @@ def _jump(quadratic: Quadratic, thresholds: Floats, ridge: Floats, point: Floats
     for _ in range(50):
         curvature = quadratic.shares + ridge[width:]
         active = (point != 0) | (thresholds == 0)
-        dense, absorbed = (
-            np.flatnonzero(active[:width]),
-            np.flatnonzero(active[width:] & (curvature > 0)),
-        )
+        dense = np.flatnonzero(active[:width])
+        absorbed = np.flatnonzero(active[width:] & (curvature > 0))
         if not len(dense):
             return
         extended = np.append(point[:width], -1)
@@ -91,11 +89,8 @@ def _sweep(
             for column in range(width):
                 pull -= cross[level, column] * point[column]
             if shares[level] > 0:
-                value = (
-                    np.sign(pull)
-                    * max(abs(pull) - thresholds[at], 0.0)
-                    / (shares[level] + ridge[at])
-                )
+                shrunk = np.sign(pull) * max(abs(pull) - thresholds[at], 0.0)
+                value = shrunk / (shares[level] + ridge[at])
                 largest = max(largest, abs(value - point[at]) * np.sqrt(shares[level]))
                 point[at] = value
             for column in range(width):
@@ -106,9 +101,8 @@ def _sweep(
                     slope[column] += gram[at, column] * point[at]
         for at in range(width):
             pull = gram[at, at] * point[at] - slope[at]
-            value = (
-                np.sign(pull) * max(abs(pull) - thresholds[at], 0.0) / (gram[at, at] + ridge[at])
-            )
+            shrunk = np.sign(pull) * max(abs(pull) - thresholds[at], 0.0)
+            value = shrunk / (gram[at, at] + ridge[at])
             change, point[at] = value - point[at], value
             if change:
                 largest = max(largest, abs(change))

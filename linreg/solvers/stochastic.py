@@ -111,17 +111,8 @@ class _Descent:
             pull = self._theta[:0]
             if is_penalised:
                 pull = space.pull(problem.ridge.gradient(self.point()))
-            _descend(
-                *block,
-                run,
-                space.scales,
-                self._theta,
-                pull,
-                self._batch,
-                self._rate,
-                self.clock,
-                self._curvature,
-            )
+            pace = self._batch, self._rate, self.clock, self._curvature
+            _descend(*block, run, space.scales, self._theta, pull, *pace)
             self.clock += len(run)
             start += len(run)
             yield len(run)

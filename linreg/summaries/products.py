@@ -109,10 +109,8 @@ def _fill(block: Floats, start: int, count: int, source: _Source, found: Product
     _gather(block[size - 1], source.target, 1, chosen)
     block[width : size - 2, :count], block[size - 2, :count] = 0.0, 1.0
     for column in range(width + 1):
-        run, indicator = (
-            block[column if column < width else size - 1][:count],
-            source.indicators[column],
-        )
+        run = block[column if column < width else size - 1][:count]
+        indicator = source.indicators[column]
         if _count_outside(run, found.low[column], found.high[column]):
             found.low[column], found.high[column], missing = _bounds(
                 run, found.low[column], found.high[column]

@@ -59,11 +59,8 @@ class Schema(Struct, frozen=True):
 
     def identifying(self) -> tuple[Column, ...]:
         """The columns that tell rows apart. A saved row index changes when rows are re-sorted."""
-        return tuple(
-            column
-            for column in self.columns
-            if column.kind not in ("ignored", "empty") and column.name not in self.volatile
-        )
+        telling = (each for each in self.columns if each.kind not in ("ignored", "empty"))
+        return tuple(column for column in telling if column.name not in self.volatile)
 
     def hashes(self, batch: Batch) -> tuple[Hashes, Hashes]:
         """Each row's identity, and that of its key, which without a key is the same."""
