@@ -3,6 +3,7 @@
 import json
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -73,11 +74,13 @@ def on_real_tables(part):
     rows = []
     for table in (each for each in TABLES if each["part"] == part):
         X, y = load(**table)
+        # Both sides are told which columns are categories: "4", "6", "rotary" is no faulty number.
+        ours = partial(LinearRegression, categorical=list(for_peers(X).select_dtypes("category")))
         shaped, linear, boosted = (
             np.array([run(split) for split in range(SPLITS)])
             for run in (
-                lambda split, X=X, y=y: trial(LinearRegression(shape="auto"), X, y, split),
-                lambda split, X=X, y=y: trial(LinearRegression(), X, y, split),
+                lambda split, X=X, y=y, ours=ours: trial(ours(shape="auto"), X, y, split),
+                lambda split, X=X, y=y, ours=ours: trial(ours(), X, y, split),
                 lambda split, table=table: peer_trial("boosting", table, split),
             )
         )

@@ -14,9 +14,10 @@ from linreg.search.kernels import combine, cross_products, project, quadratic_fo
 # Bounds on a strength for each row: the lower keeps the equations solvable.
 WEAKEST, STRONGEST = 1e-10, 1e4
 # Degrees of freedom with which a strength is drawn to that of the components of its kind.
-POOLING = 3.0
+# It grows with their number for each row, as more of them then stand out by chance.
+POOLING, WIDE_POOLING = 3.0, 15.0
 # The same for a stiffness, which is drawn to this multiple of its component's tension.
-BEND_POOLING, USUAL_STIFFNESS = 0.3, 0.03
+BEND_POOLING, USUAL_STIFFNESS = 0.3, 0.015
 # Components are chosen to fit these very rows, so strengths are tuned as if the noise were larger.
 CAUTION = 1.25
 # With this many rows for each coefficient, the mean leverage can stand in for each row's own.
@@ -106,8 +107,9 @@ class Posterior:
             used = np.add.reduceat(self.freedom * share, starts)
             spent = np.add.reduceat(squares, starts)
             for pool in pools:
-                spent[pool] += POOLING * spent[pool].sum() / used[pool].sum()
-                used[pool] += POOLING
+                pooling = POOLING + WIDE_POOLING * pool.sum() / rows
+                spent[pool] += pooling * spent[pool].sum() / used[pool].sum()
+                used[pool] += pooling
             tension = np.clip(used / spent, WEAKEST * rows, STRONGEST * rows)
             used = np.add.reduceat(self.freedom * (1 - share), starts) + BEND_POOLING
             spent = np.add.reduceat(squares * bends, starts)

@@ -14,11 +14,13 @@ from linreg.search.screen import column_modes, explained, score_code, score_curv
 
 Columns = tuple[int, ...]
 
-MOST_COEFFICIENTS, MOST_SEGMENTS = 1200, 192
+# The budget of coefficients: one for so many rows, within these bounds. A round may add a share.
+ROWS_A_COEFFICIENT, BUDGETS, ROUND_SHARE = 7, (1200, 2000), 0.38
+MOST_SEGMENTS = 192
 # A number may be a code if it has this many values. Codes have a budget of their own.
 FEWEST_CODES, MOST_CODES = 8, 1500
 # What one round may try.
-ROUND_CURVES, ROUND_CODES, ROUND_PRODUCTS, ROUND_COEFFICIENTS = 24, 2, 10, 400
+ROUND_CURVES, ROUND_CODES, ROUND_PRODUCTS = 24, 2, 10
 FIRST_PRODUCT_SIZE = 260
 # The log evidence that a curve, a code, each further axis, and a slope's tails must bring.
 CURVE_COST, CODE_COST, AXIS_COST, TAIL_COST = 0.5, 8.0, 2.0, 2.0
@@ -34,8 +36,8 @@ COEFFICIENT_PRICE = 5e-5
 ROWS_FOR_SURETY, SURETY = 200, 6.0
 # The sum of squared standard slopes beyond which they must be cancelling each other.
 CANCELLING = 2.0
-# Standard deviations from the mean that make a tail long.
-LONG_TAIL = 4.0
+# With fewer rows than this for each number, even tails that look short cannot be trusted.
+FEW_ROWS_A_SLOPE = 5
 
 
 class Growth:
@@ -79,15 +81,16 @@ class Growth:
         ranked = _ranked(scores, (LEAST_GAIN * self.sample.rows - 1) / 2)
         self._select(self._first_bases(ranked, ROUND_CURVES), CURVE_COST, self._single_hurdle)
 
-    def add_codes(self, numbers: Sequence[int]) -> None:
+    def add_codes(self, numbers: Sequence[int], most_values: int) -> None:
         """Give an effect to each value of a number that names something, such as a shop."""
-        sample = self.sample
+        sample, bases = self.sample, self.bases
         counts = {number: len(sample.ladder(number)[0]) for number in numbers}
         scores: dict[Columns, float] = {
             (sample.first_code + number,): score_code(sample, number, self.residuals)
             - COEFFICIENT_PRICE * sample.rows * count / 2
             for number, count in counts.items()
-            if FEWEST_CODES <= count <= min(MOST_CODES, sample.rows / 2)
+            if (sample.first_code + number,) not in bases
+            and FEWEST_CODES <= count <= min(most_values, sample.rows / 2)
         }
         ranked = _ranked(scores, CODE_COST / 2)
         new = self._affordable(((key, 1) for key in ranked), ROUND_CODES, MOST_CODES)
@@ -151,11 +154,14 @@ class Growth:
     def limit_slopes(self, numbers: Sequence[int]) -> None:
         """Let curved numbers, and long-tailed ones of these, level off unless the tails slope."""
         bases, strengths = self.bases, self.fit.strengths_by_component()
+        if self.total_rows >= FEW_ROWS_A_SLOPE * len(numbers):
+            numbers = [
+                number for number in numbers if _is_long_tailed(self.sample.standard[number])
+            ]
         slopes = [
             each
             for each in strengths
-            if each.kind == "slope"
-            and (each.columns in bases or (each.columns[0] in numbers and _is_long_tailed(each)))
+            if each.kind == "slope" and (each.columns in bases or each.columns[0] in numbers)
         ]
         # Slopes far larger than the target cancel each other, which limits would upset.
         sizes = [
@@ -211,8 +217,9 @@ class Growth:
     @property
     def _room(self) -> int:
         """The coefficients that this round may add, other than for codes."""
-        used = sum(basis.size for key, basis in self.bases.items() if not self._is_code(key))
-        return min(ROUND_COEFFICIENTS, MOST_COEFFICIENTS - used)
+        codes = sum(basis.size for key, basis in self.bases.items() if self._is_code(key))
+        budget = int(np.clip(self.sample.rows // ROWS_A_COEFFICIENT, *BUDGETS))
+        return min(int(ROUND_SHARE * budget), budget + codes - len(self.fit.gram))
 
     def _first_bases(self, ranked: Sequence[Columns], most: int) -> list[Component]:
         wanted = ((key, self._first_segments(key)) for key in ranked)
@@ -269,7 +276,7 @@ class Growth:
             own = cost + AXIS_COST * (len(each.columns) > 2)
             self.costs[each.columns] = max(own, LEAST_GAIN * self.sample.rows)
         fit = self._with(new)
-        fit.tune(self.remainder, 3)
+        fit.tune(self.remainder, _steps(fit) + 1)
         costs = {each: self.costs[each.columns] for each in fit.components if each.kind == "basis"}
         weak, evidence = fit.weak_components(costs)
         if sum(evidence[each] - costs[each] for each in new if each in evidence) > hurdle:
@@ -277,7 +284,7 @@ class Growth:
 
     def _adopt(self, fit: Posterior, tolerance: float) -> bool:
         """Take the fit unless it raises the leave-one-out loss by more than a share."""
-        fit.tune(self.remainder, 2)
+        fit.tune(self.remainder, _steps(fit))
         residuals, left_out = fit.residuals(self.remainder)
         if np.average(left_out**2, weights=self.sample.weights) >= (1 + tolerance) * self.loss:
             return False
@@ -287,8 +294,14 @@ class Growth:
         return True
 
 
-def _is_long_tailed(slope: Component) -> bool:
-    return bool(np.abs(slope.value).max() > LONG_TAIL)
+def _steps(fit: Posterior) -> int:
+    """A step costs the cube of the size, and a large fit's strengths have had many already."""
+    return 2 if len(fit.gram) < 800 else 1
+
+
+def _is_long_tailed(standard: Floats) -> bool:
+    """Whether it reaches further than so many normal values would."""
+    return bool(np.abs(standard).max() > sqrt(2 * log(len(standard))))
 
 
 def _allowance(sample: SearchRows) -> int:

@@ -1,6 +1,7 @@
 """Choose a model's shape from a sample of its training rows."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from math import inf, log, sqrt
 
 import numpy as np
@@ -10,7 +11,7 @@ from linreg.base.arrays import Codes, Floats
 from linreg.search.background import JOINT_LEVELS, JOINT_SLOPES, Background, ManyLevels, ManySlopes
 from linreg.search.components import SearchRows, single
 from linreg.search.evidence import Posterior
-from linreg.search.growth import Columns, Growth
+from linreg.search.growth import MOST_CODES, Columns, Growth
 from linreg.search.screen import column_modes
 from linreg.terms.bases import Basis
 from linreg.terms.shape import Shape
@@ -30,6 +31,10 @@ LOG_MARGIN, CEILINGS = 0.1, 20
 LOG_EDGE = 0.99
 # On a small table, both scales get their interactions if their errors are within this ratio.
 CHEAP_CELLS, CLOSE_SCALES = 100_000, 1.1
+# On a large one, the plain scale does if it is this close behind.
+CATCH_UP = 1.05
+# Codes of up to this many values, such as a year's days, come before the interactions.
+EARLY_CODES = 400
 _ALL_SLOPES = -1
 
 
@@ -81,7 +86,7 @@ def search_shape(
                 pass
         elif growth.loss > EXACT:
             growth.add_curves(curvable)
-            growth.add_codes(curvable)
+            growth.add_codes(curvable, EARLY_CODES)
             growth.refine()
         growth.coarsen()
 
@@ -90,8 +95,13 @@ def search_shape(
 
     if not by_hand:
         cheap = sample.rows * len(linear.gram) < CHEAP_CELLS
-        bound = min(map(error, growths)) * (CLOSE_SCALES if cheap else 1)
-        growths = {key: growths[key] for key in growths if error(key) <= bound}
+        # The log stands in for interactions, so the plain scale may yet catch up.
+        best = min(map(error, growths))
+        growths = {
+            logged: growth
+            for logged, growth in growths.items()
+            if error(logged) <= best * (CLOSE_SCALES if cheap else 1 if logged else CATCH_UP)
+        }
         # Where rows are few, the next ones often lie far outside their range.
         limited = curvable if total_rows < PLENTIFUL * len(linear.gram) else []
         modes = _pairable_modes(sample, linear)
@@ -100,8 +110,10 @@ def search_shape(
             if growth.bases or (logged and log_target is None):
                 growth.add_curves(curvable)
                 growth.limit_slopes(limited)
+            if growth.loss > EXACT:  # last, as a large code slows every later step
+                growth.add_codes(curvable, MOST_CODES)
     logged = min(growths, key=error)
-    headroom = float(_in_units(growths[logged], target, logged)[1])
+    headroom = _in_units(growths[logged], target, logged)[1]
     return replace(_freeze(growths[logged], logged, by_hand), headroom=headroom)
 
 
@@ -147,14 +159,18 @@ def _in_units(growth: Growth, target: Floats, logged: bool) -> tuple[float, floa
     if not logged:
         return sqrt(np.average(errors**2, weights=weights)), LOG_MARGIN
 
-    def below(ceiling: float) -> tuple[float, float]:
-        predicted = np.exp(np.minimum(values - errors, ceiling))
+    def below(ceilings: Floats | float) -> float:
+        predicted = np.exp(np.minimum(values - errors, ceilings))
         misses = target - predicted * (weights @ target) / (weights @ predicted)
-        return sqrt(np.average(misses**2, weights=weights)), ceiling - highest[0]
+        return sqrt(np.average(misses**2, weights=weights))
 
     # Effects that multiply overshoot in rows that are extreme in several columns at once.
-    highest = -np.sort(-values)[: min(CEILINGS, 1 + len(values) // 100)]
-    return min(map(below, [highest[0] + LOG_MARGIN, *highest]), key=lambda each: each[0])
+    highest = -np.sort(-values)[: min(CEILINGS, 2 + len(values) // 100)]
+    choices = [(below(highest[0] + LOG_MARGIN), LOG_MARGIN)]
+    for ceiling, without_row in pairwise(highest):
+        error = below(np.where(values < ceiling, ceiling, without_row))
+        choices.append((error, float(ceiling - highest[0])))
+    return min(choices, key=lambda choice: choice[0])
 
 
 def _linear_components(
