@@ -30,6 +30,9 @@ def find_shape(
         return replace(given, bases=slopes)
     from linreg.search.search import sample_rows, search_shape
 
+    columns = len(design.numbers) + len(design.categories)
+    wanted, at_hand = sample_rows(columns), sample_size(columns + 1)
+
     def search(count: int) -> Shape:
         rows, total = _sampled(draw(count), moments.rows)
         is_open = auto and may_log and moments.low[TARGET] > 0
@@ -42,11 +45,10 @@ def find_shape(
             total,
             given.log_target or (None if is_open else False),
             None if auto else [number for basis in splines for number in basis.numbers],
+            scouting=count < wanted,
         )
         return replace(shape, row_weight=moments.weight / total)
 
-    columns = len(design.numbers) + len(design.categories)
-    wanted, at_hand = sample_rows(columns), sample_size(columns + 1)
     # A larger sample costs a pass over the data, which a table without curves is spared.
     if moments.rows <= wanted or wanted <= at_hand or (shape := search(at_hand)).bases:
         shape = search(wanted)

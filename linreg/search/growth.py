@@ -15,7 +15,7 @@ from linreg.search.screen import column_modes, explained, score_code, score_curv
 Columns = tuple[int, ...]
 
 # The budget of coefficients: one for so many rows, within these bounds. A round may add a share.
-ROWS_A_COEFFICIENT, BUDGETS, ROUND_SHARE = 7, (1200, 2000), 0.38
+ROWS_A_COEFFICIENT, BUDGETS, ROUND_SHARE = 4, (1200, 2000), 1 / 3
 MOST_SEGMENTS = 192
 # A number may be a code if it has this many values. Codes have a budget of their own.
 FEWEST_CODES, MOST_CODES = 8, 1500

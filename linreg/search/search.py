@@ -54,11 +54,14 @@ def search_shape(
     total_rows: int | None = None,
     log_target: bool | None = None,
     splines: Sequence[int] | None = None,
+    *,
+    scouting: bool = False,
 ) -> Shape:
     """Find the shape for rows that are a sample of `total_rows` training rows.
 
     `log_target` fixes the target's scale. With `splines`, exactly those numbers are curved, as far
-    as they have three values, and no other each is penalised or left out.
+    as they have three values, and no other term is penalised or left out. A search
+    that is only `scouting` for bases ends with its first curves.
     """
     if weights is None:
         weights = np.ones(len(target))
@@ -86,6 +89,8 @@ def search_shape(
                 pass
         elif growth.loss > EXACT:
             growth.add_curves(curvable)
+            if scouting and growth.bases:
+                return _freeze(growth, logged, by_hand)
             growth.add_codes(curvable, EARLY_CODES)
             growth.refine()
         growth.coarsen()
