@@ -19,6 +19,7 @@ os.environ |= {
 def main() -> None:
     import accuracy
     import commands
+    import forecasts
     import intervals
     import library
     import nightly
@@ -43,6 +44,7 @@ def main() -> None:
             shapes.accuracy_development,
         ),
         *(library.summary_cost, library.calls, commands.every_command, intervals.coverage),
+        *(forecasts.forecasts_development, forecasts.forecasts_aside, forecasts.shaped_night),
     ]
     by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
     if unknown := set(sys.argv[1:]) - set(by_name):

@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 from msgspec.structs import replace
 
-from linreg.base.errors import InputError
+from linreg import forecasting
+from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint
 from linreg.base.settings import Objective
 from linreg.shaping import find_shape
@@ -29,7 +30,7 @@ from linreg.summaries.summary import Sample, Slice
 from linreg.terms.design import Design
 from linreg.terms.nodes import Call, Input, Product, Term
 from linreg.terms.rows import Rows
-from linreg.terms.schema import Schema
+from linreg.terms.schema import Batch, Schema
 from linreg.terms.shape import Shape
 
 TrainingRows = tuple[RowStream, Callable[[], Rows]]  # all of them, and some that come cheaply
@@ -46,6 +47,8 @@ class Prepared:
     test: Slice | None = None
     split: Split | None = None
     remarks: Sequence[str] = ()
+    # With a half-life: both sides without it, as errors are measured.
+    undecayed: tuple[Slice, Slice | None] | None = None
 
     @cached_property
     def notices(self) -> list[str]:
@@ -63,8 +66,8 @@ def prepare(
     if not isinstance(shape, Shape):
         shape = shape_of(ingested, similar, auto=shape)
     refuse_unloggable(ingested, shape)
-    train, test = ingested.summarised(shape, folds=objective.is_searched)
-    schema, sample = replace(schema, shape=shape), ingested.train.sample
+    train, test = ingested.summarised(shape, folds=objective.is_searched or bool(split))
+    schema, sample = as_of(replace(schema, shape=shape), train), ingested.train.sample
 
     def rows_for(design: Design) -> TrainingRows:
         stream = SourceRows(ingested.sources, schema, design, split)
@@ -74,25 +77,52 @@ def prepare(
         return HeldRows(probe()) if len(sample.hashes) == train.rows else stream, probe
 
     prepared = prepare_summary(schema, train, objective, rows_for, similar)
-    return dataclasses.replace(prepared, test=test, split=split, remarks=remarks)
+    plain = ingested.undecayed(shape)
+    return dataclasses.replace(prepared, test=test, split=split, remarks=remarks, undecayed=plain)
+
+
+def as_of(schema: Schema, summary: Slice) -> Schema:
+    """The schema that reads rows with the weights that they have in the summary."""
+    return replace(schema, now=summary.last if summary.half_life else None)
 
 
 def shape_of(ingested: Ingested, similar: str | None, *, auto: bool, may_log: bool = True) -> Shape:
     schema, sample = ingested.schema, ingested.train.sample
-    if not (auto or schema.shape.bases):
-        return schema.shape
+    half_life = None if schema.half_life == "auto" else schema.half_life
+    if not (auto or schema.shape.bases or schema.half_life == "auto"):
+        return replace(schema.shape, half_life=half_life)
     checkpoint("Searching for the shape")
     refuse_unloggable(ingested, schema.shape)
     moments = ingested.train.moments()
     design = learn_design(replace(schema, shape=Shape()), moments, similar)
 
-    def draw(count: int) -> Rows:
+    @cache
+    def batch_of(count: int) -> Batch:
         drawn = sample
         if drawn is None or len(drawn.hashes) < min(moments.rows, 0.7 * count):
             drawn = sampling.draw(ingested.dataset, schema, ingested.split, count / moments.rows)
-        return design.align(schema.read_typed(drawn.ordered()[:count]).rows)
+        return schema.read_typed(drawn.ordered()[:count])
 
-    return find_shape(schema.shape, design, moments, draw, auto=auto, may_log=may_log)
+    idle = forecasting.idle_numbers(schema, moments)
+
+    def draw(count: int) -> Rows:
+        rows = design.align(batch_of(count).rows)
+        columns = [np.zeros(len(rows)) if at in idle else x for at, x in enumerate(rows.columns)]
+        return dataclasses.replace(rows, values=columns) if idle else rows
+
+    shape = find_shape(schema.shape, design, moments, draw, auto=auto, may_log=may_log)
+    shape = replace(shape.without(idle), half_life=half_life)
+    if schema.trend is None and schema.half_life != "auto":
+        return shape
+    from linreg.search.search import sample_rows
+
+    batch = batch_of(sample_rows(len(schema.terms)))
+    times = schema.times(batch)
+    if not (dated := np.flatnonzero(np.isfinite(times))).size:
+        raise InputError(f"no row has both a target and a time in {quoted(str(schema.time))}")
+    newest = max([times[dated].max(), *(each.last for each in ingested.timelines.values())])
+    shape = forecasting.look_ahead(schema, shape, batch.rows[dated], times[dated], float(newest))
+    return replace(shape, searched_rows=moments.rows)
 
 
 def prepare_matrix(

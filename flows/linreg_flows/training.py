@@ -82,6 +82,7 @@ def train(
     intercept: Any = None,
     similar_levels: Any = None,
     shape: Any = None,
+    half_life: Any = None,
     holdout: Any = None,
     window: Any = None,
     name: Any = None,

@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct, inspect
@@ -27,7 +27,7 @@ def parse(kind: type[S], options: Mapping[str, Any], spell: Callable[[str], str]
             continue
         if field.default == () and isinstance(value, str | os.PathLike):
             value = [os.fspath(value)]
-        elif isinstance(field.default, float) and isinstance(value, str):
+        elif isinstance(value, str) and {float, str} <= {*get_args(get_args(field.type)[0])}:
             with contextlib.suppress(ValueError):
                 value = float(value)
         try:

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from linreg.base.errors import InputError, quoted
 
@@ -12,7 +12,7 @@ SolverName = Literal["analytic", "gd", "sgd", "minibatch", "mle"]
 Strength = Annotated[float, Meta(ge=0, le=1e300)] | Literal["auto"]
 Names = tuple[str, ...]
 
-_DAYS_PER_UNIT = {"h": 1 / 24, "d": 1.0, "w": 7.0}
+_DAYS_PER_UNIT = {"h": 1 / 24, "d": 1.0, "w": 7.0, "mo": 30.4375, "y": 365.25}
 
 
 def option(text: str, value: str = "") -> Meta:
@@ -72,6 +72,26 @@ class Roles(Struct, frozen=True):
             "terms as written. Default: auto, but linear for fit and where features are listed."
         ),
     ] = None
+    half_life: Annotated[
+        float | str | None,
+        option(
+            "With `time`, the age at which a row weighs half: a span such as 90d, auto or none. "
+            "Default: auto where the shape is, else none.",
+            "SPAN",
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.half_life, str):
+            if self.half_life not in ("auto", "none"):
+                days(self.half_life)
+        elif self.half_life is not None and not 0 < self.half_life < math.inf:
+            raise InputError("`half_life` must be above 0")
+
+    def settled(self, objective: "Objective") -> "Roles":
+        """For commands that search by default: the schema must know whether time is used."""
+        is_used = self.time and self.searches_shape(objective, by_default=True)
+        return structs.replace(self, shape="auto") if is_used else self
 
     def searches_shape(self, objective: "Objective", *, by_default: bool) -> bool:
         """The search needs least squares with an intercept; other models are linear by default."""
@@ -90,12 +110,14 @@ class Holdout(Struct, frozen=True):
         float | str, option("A share of the rows or, with `time`, a span such as 7d.", "SIZE")
     ] = 0.2
     window: Annotated[
-        str | None, option("Use only the newest rows, such as the last 90d.", "SPAN")
+        float | str | None, option("Use only the newest rows, such as the last 90d.", "SPAN")
     ] = None
 
     def __post_init__(self) -> None:
         if isinstance(self.holdout, float) and not 0 < self.holdout < 1:
             raise InputError("`holdout` must be a share between 0 and 1, or a span such as 7d")
+        if isinstance(self.window, float) and not 0 < self.window < math.inf:
+            raise InputError("`window` must be above 0")
         for span in (self.holdout, self.window):
             if isinstance(span, str):
                 days(span)
@@ -145,6 +167,9 @@ class Replay(Struct, frozen=True):
     windows: Annotated[
         Names, option("Sliding windows to try: spans, or numbers of periods.", "SPANS")
     ] = ()
+    half_lives: Annotated[
+        Names, option("Half-lives to try: spans, or numbers of periods.", "SPANS")
+    ] = ()
 
 
 def each_name(texts: Names) -> list[str]:
@@ -153,9 +178,9 @@ def each_name(texts: Names) -> list[str]:
 
 
 def days(span: str) -> float:
-    """The length of a span such as 12h, 7d or 4w."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdw])", span.strip().lower())
+    """The length of a span such as 12h, 7d, 4w, 6mo or 2y."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdwy]|mo)", span.strip().lower())
     length = float(match[1]) * _DAYS_PER_UNIT[match[2]] if match else 0.0
     if not 0 < length < math.inf:
-        raise InputError(f"{quoted(span)} is not a span of time; write one like 12h, 7d or 4w")
+        raise InputError(f"{quoted(span)} is not a span of time; write one like 12h, 7d, 4w or 6mo")
     return length

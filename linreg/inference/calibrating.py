@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linreg.base.arrays import Codes, Floats, Indices, Mask
-from linreg.inference.unseen_errors import UnseenErrors, unseen_errors
+from linreg.inference.unseen_errors import UnseenErrors, as_forecasts, unseen_errors
 from linreg.model.calibration import PROBABILITIES, Calibration, Doubts, ErrorTable, Profile
 from linreg.model.fitted import Model, Uncertainty
 from linreg.solvers.problem import Problem, Solution
@@ -34,6 +34,10 @@ def calibration_of(
         return None
     design, moments = problem.design, problem.moments
     unseen = unseen_errors(problem, solution.point, model.estimates, sample())
+    if len(unseen.errors) >= _FEWEST_ROWS and (
+        design.shape.half_life or design.shape.forecast_ratio
+    ):
+        unseen, known = as_forecasts(unseen, design.shape), None
     if len(unseen.errors) < _FEWEST_ROWS or (
         known and _is_classical(design, known, unseen, moments.weight / moments.rows)
     ):

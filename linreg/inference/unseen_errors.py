@@ -13,6 +13,9 @@ from linreg.summaries.stream import RowStream
 from linreg.summaries.summary import sample_size
 from linreg.terms.row_map import blocks
 from linreg.terms.rows import Rows
+from linreg.terms.shape import Shape
+
+_SURELY_KEPT = 100
 
 
 class UnseenErrors(NamedTuple):
@@ -48,6 +51,18 @@ def unseen_errors(problem: Problem, point: Floats, estimates: Floats, rows: Rows
     rows, leverage = rows[kept], leverage[kept]
     fitted = design.apply(rows, estimates)
     return UnseenErrors(rows, (rows.target - fitted) / (1 - leverage), leverage, fitted)
+
+
+def as_forecasts(unseen: UnseenErrors, shape: Shape) -> UnseenErrors:
+    """Rows drawn by their weights, with errors as much larger as those of later rows were."""
+    weights, kept = unseen.rows.weight_column(), np.arange(len(unseen.rows))
+    if shape.half_life:
+        certain = np.sort(weights)[-_SURELY_KEPT:][0]
+        kept = np.flatnonzero(np.random.default_rng(0).random(len(weights)) * certain <= weights)
+    errors, leverage = unseen.errors[kept], unseen.leverage[kept]
+    forecast = shape.forecast_ratio * np.linalg.norm(errors * (1 - leverage))
+    stretch = max(1.0, float(forecast / (np.linalg.norm(errors) or 1)))
+    return UnseenErrors(unseen.rows[kept], errors * stretch, leverage, unseen.fitted[kept])
 
 
 def sample_places(rows: int, columns: int, total: int | None = None) -> Indices:

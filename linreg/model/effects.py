@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec import structs
 
 from linreg.base.arrays import Floats
 from linreg.model.explanation import Effect, Explanation
@@ -15,7 +16,7 @@ from linreg.schema import dates
 from linreg.schema.columns import Column
 from linreg.terms.bases import Curve, Levels, Line
 from linreg.terms.design import Design
-from linreg.terms.nodes import Call, Cells, Input, Power, Term
+from linreg.terms.nodes import CALENDAR_NUMBERS, Call, Cells, Factor, Input, Power, Term
 
 MOST_COLUMNS, MOST_LEVELS = 200, 200
 _POINTS = 25
@@ -48,11 +49,16 @@ def main_effects(
     # By column, and then by category or, for the column as a number, under -1.
     found: dict[str, dict[int, list[Piece]]] = defaultdict(lambda: defaultdict(list))
     starts = {start: at for at, start in enumerate(design.offsets[: len(design.categories)])}
+    seasons: dict[str, list[Piece]] = defaultdict(list)
     for piece, moved in zip(
         cut(design, means, coefficients), cut(design, means, moves), strict=True
     ):
         if not piece.columns[1:] and piece.columns[0] in wanted:
-            found[piece.columns[0]][starts.get(piece.start, -1)] += [piece, moved]
+            term = None if piece.start in starts else design.numbers[_number_of(design, piece)]
+            if term and any(map(_is_calendar_number, term.numbers)):
+                seasons[term.name] += [piece, moved]
+            else:
+                found[piece.columns[0]][starts.get(piece.start, -1)] += [piece, moved]
     effects = {}
     for name in names[:MOST_COLUMNS]:
         for category, pieces in sorted(found[name].items()):
@@ -61,7 +67,18 @@ def main_effects(
                 effects[design.categories[category].name] = table
             elif curve := _of_number(design, means, columns[name], pieces):
                 effects[name] = curve
+    for name, pieces in seasons.items():  # each along its own values, as if it were a column
+        at, numbers = _number_of(design, pieces[0]), list(design.numbers)
+        if not numbers[at].numbers[1:] and numbers[at].level is None:
+            numbers[at] = Term.of_column(name)
+            alone = structs.replace(design, numbers=tuple(numbers))
+            if curve := _of_number(alone, means, Column(name, "number"), pieces):
+                effects[name] = structs.replace(curve, column=pieces[0].columns[0])
     return effects
+
+
+def _is_calendar_number(factor: Factor) -> bool:
+    return isinstance(factor, Call) and factor.function in CALENDAR_NUMBERS
 
 
 def _banded(

@@ -74,6 +74,8 @@ class StoredShape(Struct, omit_defaults=True):
     headroom: float = math.log(10)
     row_weight: float = 1.0
     searched_rows: int = 0
+    half_life: float | None = None
+    forecast_ratio: float = 0.0
 
     def restored(self) -> Shape:
         fields = structs.asdict(self)

@@ -157,6 +157,7 @@ def backtest_page(name: str, backtest: Backtest) -> str:
         name=name,
         backtest=backtest,
         charts=drawn,
+        advice=story.advice(backtest),
         header=story.POLICY_HEADER,
         rows=story.policy_rows(backtest),
     )

@@ -30,6 +30,7 @@ def _explained(model: Model) -> Result:
         "importance": model.importance,
         "effects": model.effects,
         "interactions": model.interactions,
+        "half_life": model.design.shape.half_life,
         "effect_scale": target_scale(model.design),
     }
 
@@ -85,6 +86,7 @@ def compared(run: "Run") -> Result:
     from linreg.report.story import column_fates
 
     evaluation, baseline = run.evaluation, run.evaluation.baseline
+    seasonal = evaluation.seasonal
     solvers = {
         name: {
             "status": fit.status,
@@ -109,6 +111,9 @@ def compared(run: "Run") -> Result:
                 "train_rmse": baseline.train.rmse,
                 "test_rmse": baseline.test.rmse,
                 "test_mae": baseline.test.mae,
+                "season": seasonal and seasonal.season,
+                "seasonal_rmse": seasonal and seasonal.rmse,
+                "seasonal_mae": seasonal and seasonal.mae,
             },
             "selected": evaluation.selected.solver,
             "columns": dict(column_fates(run.ingested.schema, run.refitted.model.design)),
@@ -148,6 +153,7 @@ def replayed(backtest: "Backtest", report: Path) -> Result:
                 for policy, errors in backtest.squared_errors.items()
             },
             "best": backtest.best,
+            "train_options": backtest.options,
             "periods": [show(start) if is_date else start for start in backtest.starts.tolist()],
             "report": str(report),
             "notices": backtest.notices,

@@ -46,8 +46,18 @@ def verdict(run: Run) -> list[str]:
         f"On {evaluation.test.moments.rows:,} held-out rows its RMSE is {number(ours.rmse)}, "
         f"{abs(change):.1%} {'below' if change < 0 else 'above'} the {number(mean.rmse)} of "
         f"predicting the mean; R² is {number(ours.r2, 3)}.",
+        *_of_time(run),
         run.decision.reason,
     ]
+
+
+def _of_time(run: Run) -> Iterator[str]:
+    schema, seasonal = run.evaluation.selected.prepared.schema, run.evaluation.seasonal
+    if half_life := schema.shape.half_life:
+        unit = "days" if schema.column(str(schema.time)).kind == "date" else f"in {schema.time}"
+        yield f"A row's weight halves every {half_life:g} {unit}."
+    if seasonal and str(seasonal) not in run.decision.reason:
+        yield str(seasonal)
 
 
 def comparison_rows(evaluation: Evaluation) -> list[tuple[str, ...]]:
@@ -66,22 +76,40 @@ def comparison_rows(evaluation: Evaluation) -> list[tuple[str, ...]]:
         )
         for name, fit in evaluation.fits.items()
     ]
-    return [*rows, ("mean baseline", "", "", "", "", *figures(evaluation.baseline))]
+    rows.append(("mean baseline", "", "", "", "", *figures(evaluation.baseline)))
+    if seasonal := evaluation.seasonal:
+        sizes = (number(seasonal.rmse, 5), number(seasonal.mae, 5))
+        rows.append((f"last {seasonal.season}", "", "", "", "", "–", *sizes, "–"))
+    return rows
 
 
 def policy_rows(backtest: Backtest) -> list[tuple[str, ...]]:
     best = backtest.rmse(backtest.best)
-    least = np.min(list(backtest.squared_errors.values()), axis=0)
+    # Rounding the running total makes the shares add up to 100.
+    totals = np.round(100 * np.cumsum([0, *backtest.shares_won().values()]))
+    won = dict(zip(backtest.squared_errors, np.diff(totals), strict=True))
     return [
         (
             policy,
             number(backtest.rmse(policy), 5),
             f"{backtest.rmse(policy) / best - 1:+.2%}" if best else "–",
             number(float(errors.max()) ** 0.5),
-            f"{np.mean(errors <= least * (1 + 1e-9)):.0%}",
+            f"{won[policy]:.0f}%",
         )
         for policy, errors in backtest.squared_errors.items()
     ]
+
+
+def train_flags(backtest: Backtest, policy: str) -> list[str]:
+    options = backtest.options[policy].items()
+    return [word for name, value in options for word in (f"--{name.replace('_', '-')}", value)]
+
+
+def advice(backtest: Backtest) -> str:
+    flags = " ".join(train_flags(backtest, backtest.best))
+    how = f"add {flags} to these options" if flags else "use these options as they are"
+    when = "once" if backtest.best == "never" else "each period"
+    return f"To follow the best policy, run linreg train {when}, and {how}."
 
 
 def as_markdown(run: Run) -> str:

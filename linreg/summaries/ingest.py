@@ -61,10 +61,20 @@ class Ingested:
         """The training and held-out rows with a shape's bases. It is cached like the first pass."""
         if not shape.needs_own_summary:
             return self.train, self.test
-        plan = shaped_plan(replace(self.schema, shape=shape), folds=folds or bool(self.split))
+        plan = shaped_plan(replace(self.schema, shape=shape), folds=folds)
+        if shape.half_life and not self.split:  # the rows' positions must be their times
+            time = self.schema.column(str(self.schema.time))
+            plan = replace(plan, split=Split((time,), by_time=True, cutoff=0))
+            return merged(self.dataset, self.dataset.jobs(scan, plan), ()).slices[0], None
         summary = _summarise(self.dataset, plan, self.split, list(self.timelines.values()))
         train, test = _sides(summary, self.split)
         return train[0], test[0] if test else None
+
+    def undecayed(self, shape: Shape) -> tuple[Slice, Slice | None] | None:
+        """The same without the shape's half-life, where errors are measured on summaries."""
+        if not (shape.half_life and self.split) or shape.log_target:
+            return None
+        return self.summarised(replace(shape, half_life=None), folds=False)
 
     @property
     def sides(self) -> list[Slice]:
@@ -128,6 +138,7 @@ def shaped_plan(schema: Schema, *, folds: bool) -> Plan:
     shape = schema.shape
     bases = tuple(Basis(basis.axes) for basis in shape.bases)
     bare = Shape(bases, log_target=shape.log_target, log_offset=shape.log_offset)
+    bare = replace(bare, half_life=shape.half_life)
     return Plan(replace(schema, shape=bare), folds=folds, shaped=True)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
+from msgspec.structs import replace
 
 from linreg.base import limits
 from linreg.base.arrays import Codes, Floats, Indices
@@ -90,6 +91,18 @@ class Moments(Struct, array_like=True, dict=True):
     def target_variance(self) -> float:
         mean = self.gram[BIAS, TARGET] / self.weight
         return max(float(self.gram[TARGET, TARGET] / self.weight - mean**2), 0.0)
+
+    def halved(self, times: float) -> "Moments":
+        """With every row's weight halved so many times."""
+        factor = 0.5 ** min(times, 600)
+        return replace(
+            self,
+            gram=self.gram * factor,
+            level_sums=self.level_sums * factor,
+            pairs=Pairs(self.pairs.first, self.pairs.second, self.pairs.weights * factor),
+            log_weights=self.log_weights + self.rows * float(np.log(factor)),
+            basis_squares=self.basis_squares * factor,
+        )
 
     def about(self, shift: Floats, incomplete: Indices) -> tuple[Floats, Floats]:
         """The Gram matrix and level sums about another shift, with these indicators."""

@@ -15,6 +15,7 @@ from linreg.base.parallel import checkpoint, ordered_map
 from linreg.schema.chunk import PendingChunk
 from linreg.sources.partition import Partition
 from linreg.summaries.moments import Moments
+from linreg.summaries.recent import Recent, moments_of, series_of
 from linreg.summaries.split import FOLDS, Split, fold_of
 from linreg.summaries.summary import (
     Cell,
@@ -27,7 +28,7 @@ from linreg.summaries.summary import (
     smallest,
 )
 from linreg.terms.rows import Rows, refuse_huge_numbers
-from linreg.terms.schema import Batch, Schema
+from linreg.terms.schema import Batch, Schema, decay
 from linreg.terms.shape import Shape
 
 _BATCHES_PER_MERGE = 5
@@ -169,15 +170,23 @@ class _Scanner:
         cells: dict[int, dict[int, Indices]] = {}
         for label, chosen in by_label(np.where(kept, places * FOLDS + folds, -1)):
             cells.setdefault(label // FOLDS, {})[label % FOLDS] = chosen
-        slices = []
+        slices, schema = [], self.schema
+        is_timed = self.plan.tracked and schema.time
+        labelled = (series_of(schema, batch), moments_of(schema, batch)) if is_timed else None
         for place, by_fold in cells.items():
             chosen = np.concatenate(list(by_fold.values()))
             its_positions = positions[chosen]
+            first, last = float(its_positions.min()), float(its_positions.max())
+            weighed, half_life = batch.rows, self.shape.half_life
+            if half_life:
+                weighed = weighed.reweighted(decay(positions, last, half_life))
             moments = {
-                Cell(fold=fold): Moments.of(batch.rows, rows, self.shape.bases)
+                Cell(fold=fold): Moments.of(weighed, rows, self.shape.bases)
                 for fold, rows in by_fold.items()
             }
-            piece = Slice(float(its_positions.min()), float(its_positions.max()), moments)
+            piece = Slice(first, last, moments, half_life=half_life)
+            if labelled:
+                piece.recent = Recent.of(*labelled, batch, chosen)
             if self.plan.tracked:
                 piece.checksum = int(hashes[chosen].sum())
                 chosen = chosen[hashes[chosen] <= self._ceilings.get(place, _ANY_HASH)]

@@ -38,9 +38,15 @@ class Split(Struct, frozen=True):
     def by_newest(cls, time: Column, timeline: "Timeline", holdout: Holdout) -> "Split":
         if not len(timeline.times):
             raise InputError(f"no row has both a target and a time in {quoted(time.name)}")
-        if time.kind != "date" and (isinstance(holdout.holdout, str) or holdout.window):
+        if time.kind != "date" and str in (type(holdout.holdout), type(holdout.window)):
             raise InputError(f"a span needs dates, but column {quoted(time.name)} holds numbers")
-        start = _span_start(timeline.last, holdout.window) if holdout.window else None
+        start, window = None, holdout.window
+        if isinstance(window, str):
+            start = _span_start(timeline.last, window)
+        elif window and time.kind == "date":
+            raise InputError(f"`window` needs a unit, as in {window:g}d")
+        elif window:
+            start = timeline.last - window * (1 - 1e-9)
         if isinstance(holdout.holdout, str):
             return cls((time,), True, _span_start(timeline.last, holdout.holdout), start)
         inside = timeline.times >= (-math.inf if start is None else start)

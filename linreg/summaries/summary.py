@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from linreg.base.arrays import Floats, Hashes
 from linreg.summaries.moments import Moments
+from linreg.summaries.recent import Recent
 
 HASHES_KEPT = 2**18
 _SCALES_KEPT, _SHORT_SCALES_KEPT = 1000, 40
@@ -66,6 +67,8 @@ class Slice(Struct, array_like=True):
     cells: dict[Cell, Moments]
     checksum: int = 0  # the sum of the rows' hashes
     sample: Sample | None = None
+    half_life: float | None = None  # if set, the rows have their weights as of `last`
+    recent: Recent | None = None
 
     @property
     def rows(self) -> int:
@@ -81,17 +84,27 @@ class Slice(Struct, array_like=True):
     def moments(self) -> Moments:
         return Moments.merge(self.each_fold())
 
+    def as_of(self, now: float) -> dict[Cell, Moments]:
+        if not self.half_life or now == self.last:
+            return self.cells
+        halvings = (now - self.last) / self.half_life
+        return {cell: each.halved(halvings) for cell, each in self.cells.items()}
+
     @classmethod
     def merge(cls, parts: Sequence["Slice"]) -> "Slice":
         if len(parts) == 1:
             return parts[0]
         samples = [part.sample for part in parts if part.sample]
+        recent = [part.recent for part in parts if part.recent]
+        last = max(part.last for part in parts)
         return cls(
             min(part.first for part in parts),
-            max(part.last for part in parts),
-            _merged(pair for part in parts for pair in part.cells.items()),
+            last,
+            _merged(pair for part in parts for pair in part.as_of(last).items()),
             sum(part.checksum for part in parts) % 2**64,
             Sample.merge(samples) if samples else None,
+            parts[0].half_life,
+            Recent.merge(recent) if recent else None,
         )
 
 

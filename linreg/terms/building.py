@@ -45,6 +45,13 @@ class Builder:
         for term in dict.fromkeys(map(frozenset, wanted)):
             self._add(found[term])
 
+    def offer(self, term: Term) -> bool:
+        """Adds a term unless it is there already, and says which."""
+        terms = self.numbers if term.numbers else self.categories
+        is_new = terms.setdefault(term.name, term) is term
+        self._effects.add(term.name)
+        return is_new
+
     def shape(self, scale: Shape) -> Shape:
         if not self._bases:
             return scale

@@ -16,6 +16,7 @@ from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.schema import levels
 from linreg.schema.columns import LOCAL_TIME, to_floats
+from linreg.terms import calendar
 
 COVERED = " (reference)"  # sorts first, as no real level starts with a space
 _WEEKDAYS = ["1-Mon", "2-Tue", "3-Wed", "4-Thu", "5-Fri", "6-Sat", "7-Sun"]
@@ -37,7 +38,10 @@ CALENDAR = {
     "month": Function(pc.month),
     "weekday": Function(lambda times: pa.array(_WEEKDAYS).take(pc.day_of_week(times))),
     "hour": Function(pc.hour),
+    "holiday": Function(calendar.holiday),
 }
+# From local times to numbers.
+CALENDAR_NUMBERS = {"day_of_year": Function(pc.day_of_year), "day_off": Function(calendar.day_off)}
 
 
 class _Node(Struct, frozen=True, array_like=True):
@@ -90,6 +94,8 @@ class Call(_Node, frozen=True, tag="call"):
         return (self.of,)
 
     def numbers(self, cells: Cells) -> Floats:
+        if of_times := CALENDAR_NUMBERS.get(self.function):
+            return to_floats(of_times.apply(cells.table[self.of.name + LOCAL_TIME]))
         values, function = self.of.numbers(cells), NUMERIC[self.function]
         if (bad := np.flatnonzero(values <= function.above)).size:
             raise InputError(

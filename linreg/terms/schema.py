@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,14 @@ from linreg.terms.rows import Rows, build_rows, refuse_huge
 from linreg.terms.shape import Shape
 
 Table = dict[str, pa.Array]
+
+_MOST_HALVINGS = 300  # so that no row's weight becomes zero
+
+
+def decay(times: Floats, now: float, half_life: float | None) -> Floats:
+    """Each time's weight, which is 1 at `now`."""
+    halvings = np.nan_to_num((now - times) / (half_life or np.inf))
+    return np.asarray(0.5 ** halvings.clip(-_MOST_HALVINGS, _MOST_HALVINGS))
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,9 @@ class Schema(Struct, frozen=True):
     unusable: tuple[str, ...] = ()  # columns that were to be features, and cannot be
     shape: Shape = Shape()
     volatile: tuple[str, ...] = ()  # columns that change in rows that are otherwise the same
+    added: tuple[str, ...] = ()  # the terms that `shape=auto` brings with `time`
+    half_life: float | Literal["auto"] | None = None  # as asked; the shape has the one in use
+    now: float | None = None  # if set, rows are read with their weights as of this time
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
@@ -49,6 +61,15 @@ class Schema(Struct, frozen=True):
     @property
     def terms(self) -> tuple[Term, ...]:
         return (*self.numbers, *self.categories)
+
+    @property
+    def trend(self) -> int | None:
+        """The number that is time itself, if it was added."""
+        names = [term.name for term in self.numbers]
+        return names.index(self.time) if self.time in self.added else None
+
+    def times(self, batch: Batch) -> Floats:
+        return to_floats(batch.table[str(self.time)])
 
     def feature_columns(self) -> set[str]:
         return {name for term in self.terms for name in term.columns}
@@ -85,9 +106,11 @@ class Schema(Struct, frozen=True):
         rows = build_rows(self.numbers, self.categories, table, chunk)
         target = to_floats(table[self.target])
         refuse_huge(target, self.target, chunk)
-        return Batch(
-            table, replace(rows, target=target, weights=self._weights(table, chunk)), chunk
-        )
+        rows = replace(rows, target=target, weights=self._weights(table, chunk))
+        if self.now is not None:
+            times = to_floats(table[str(self.time)])
+            rows = rows.reweighted(decay(times, self.now, self.shape.half_life) * ~np.isnan(times))
+        return Batch(table, rows, chunk)
 
     def read_typed(self, table: pa.Table) -> Batch:
         """A batch from rows that were read before, such as a summary's sample."""

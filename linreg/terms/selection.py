@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from typing import Literal
 
 from msgspec.structs import replace
 
 from linreg.base import limits
 from linreg.base.errors import InputError, quoted
-from linreg.base.settings import Reading, Roles
+from linreg.base.settings import Reading, Roles, days
 from linreg.schema.chunk import Header, find_name, no_such_column
 from linreg.schema.columns import Column
 from linreg.terms.building import Builder
 from linreg.terms.nodes import (
+    Call,
     Crossing,
     Factor,
     Input,
+    Product,
+    Term,
     is_on_calendar,
 )
 from linreg.terms.parsing import SYNTAX, Part, logged_target, parse
@@ -34,6 +38,7 @@ class Selection:
         self._scale = Shape(log_target=True, log_offset=logged[1]) if logged else Shape()
         self.weight = self._column(roles.weight) if roles.weight else None
         self.time = self._column(roles.time) if roles.time else None
+        self._uses_time = bool(self.time) and roles.shape == "auto"
         texts = self._split(roles.features)
         self.listed = [term for text in texts if text != "." for term in self._terms(text)]
         self._takes_all = "." in texts or not texts
@@ -64,6 +69,9 @@ class Selection:
     def overrule(self, column: Column) -> Column:
         """The inferred column, with the type that its role calls for."""
         name, kind = column.name, column.kind
+        if name == self.time and self._uses_time and kind != "number":
+            dated = column if kind == "date" else Column(name, "date")
+            return replace(dated, on_calendar=True)
         if name in self._on_calendar and name not in self.categorical:
             if kind == "date":
                 return replace(column, on_calendar=True)
@@ -92,6 +100,7 @@ class Selection:
         left_out = unusable | self.excluded
         usable = [t for t in wanted if left_out.isdisjoint(_columns_of(p.factor for p in t))]
         built = Builder(usable, columns, self.roles.similar_levels, levels_of)
+        added = [term for term in self._time_terms(columns) if built.offer(term)]
         numbers = list(built.numbers.values())
         if len(numbers) > limits.DENSE_COEFFICIENTS:
             raise InputError(
@@ -113,7 +122,41 @@ class Selection:
             (*self.names, *self.unknown_exclusions()) if self._takes_all else None,
             tuple(sorted(unusable)),
             built.shape(self._scale),
+            added=tuple(term.name for term in added),
+            half_life=self._half_life(columns),
         )
+
+    def _time_terms(self, columns: Mapping[str, Column]) -> list[Term]:
+        """The trend, the calendar, and the levels of the key, which tell series apart."""
+        if not self.time or not self._uses_time or self.time in self.excluded:
+            return []
+        time = Input(self.time)
+        keys = [name for name in self.key if self._takes_all and name not in self.excluded]
+        levels: list[Factor] = [Input(name) for name in keys if columns[name].kind == "category"]
+        numbers: list[Factor] = [time]
+        if columns[self.time].kind == "date":
+            numbers += [Call(name, time) for name in ("day_of_year", "day_off")]
+            levels += [Call(name, time) for name in ("weekday", "hour", "holiday")]
+        similar = self.roles.similar_levels
+        return [
+            *(Term(each.name, Product((each,))) for each in numbers),
+            *(Term(each.name, Crossing((each,), similar_levels=similar)) for each in levels),
+        ]
+
+    def _half_life(self, columns: Mapping[str, Column]) -> float | Literal["auto"] | None:
+        asked = self.roles.half_life or ("auto" if self._uses_time else "none")
+        if asked == "none":
+            return None
+        if not self.time:
+            raise InputError("`half_life` needs `time`")
+        if asked == "auto":
+            return "auto"
+        if isinstance(asked, str) != (columns[self.time].kind == "date"):
+            raise InputError(
+                "`half_life` is a span such as 90d where `time` holds dates, and a plain number "
+                "where it holds numbers"
+            )
+        return days(asked) if isinstance(asked, str) else asked
 
     def _knows(self, text: str) -> bool:
         return parse(text, partial(find_name, header=self._header)) is not None

@@ -1,10 +1,11 @@
 """What a model has beyond its plain terms: bases, penalties by block, and a target's scale."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from linreg.terms.bases import Basis
 from linreg.terms.rows import Rows
@@ -28,6 +29,8 @@ class Shape(Struct, frozen=True):
     headroom: float = math.log(10)  # how far a logged prediction may pass the training range
     row_weight: float = 1.0
     searched_rows: int = 0  # the training rows when it was found, or 0 if it was given
+    half_life: float | None = None  # in days, or in the units of a numeric time
+    forecast_ratio: float = 0.0  # the error on later rows over that on fitted ones, where replayed
 
     @property
     def is_penalised(self) -> bool:
@@ -36,7 +39,12 @@ class Shape(Struct, frozen=True):
 
     @property
     def needs_own_summary(self) -> bool:
-        return bool(self.bases) or self.log_target
+        return bool(self.bases) or self.log_target or bool(self.half_life)
+
+    def without(self, numbers: Sequence[int]) -> "Shape":
+        """With these numbers' slopes left out."""
+        ridges = (LEFT_OUT if at in numbers else each for at, each in enumerate(self.slope_ridges))
+        return structs.replace(self, slope_ridges=tuple(ridges))
 
     def on_its_scale(self, rows: Rows) -> Rows:
         """A target that has no logarithm becomes missing."""

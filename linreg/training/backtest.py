@@ -18,6 +18,7 @@ from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint, single_threaded_blas
 from linreg.base.settings import Names, Objective, Replay, Roles, days, each_name
 from linreg.features import refuse_unloggable, shape_of
+from linreg.forecasting import trend_end
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.errors import squared_error
 from linreg.summaries.gathering import merged_by_time, timelines
@@ -31,13 +32,14 @@ from linreg.summaries.split import Timeline
 from linreg.summaries.summary import Summary
 from linreg.terms.design import Design
 from linreg.terms.schema import Schema
-from linreg.terms.shape import Shape
+from linreg.terms.shape import LEFT_OUT, Shape
 from linreg.training import logged_replay
 from linreg.training.diagnostics import refit
 from linreg.training.frozen import GROWTH
 from linreg.training.periods import Periods
 
-_MONTH_DAYS = 30.44
+_MONTH_DAYS = days("1mo")
+_LINEAR = "linear shape"
 
 _Train = Callable[[Moments], tuple[Design, Floats]]
 
@@ -57,6 +59,7 @@ class Backtest:
     weights: Floats
     squared_errors: dict[str, Floats]  # each policy's, for each period
     notices: list[str]
+    options: dict[str, dict[str, str]]  # for each policy, what makes `train` follow it
 
     def rmse(self, policy: str) -> float:
         return math.sqrt(np.average(self.squared_errors[policy], weights=self.weights))
@@ -64,6 +67,13 @@ class Backtest:
     @property
     def best(self) -> str:
         return min(self.squared_errors, key=self.rmse)
+
+    def shares_won(self) -> dict[str, float]:
+        """Policies that tie in a period share it."""
+        errors = np.array(list(self.squared_errors.values()))
+        wins = errors <= errors.min(axis=0) * (1 + 1e-9)
+        shares = (wins / wins.sum(axis=0)).mean(axis=1)
+        return dict(zip(self.squared_errors, shares.tolist(), strict=True))
 
 
 def read_periods(dataset: Dataset, roles: Roles, period: str | None) -> Periods:
@@ -151,6 +161,7 @@ def replay(
 
     refuse_unloggable(periods.before(len(moments)), periods.schema.shape)
     windows = _windows(periods, settings.windows)
+    half_lives = _half_lives(periods, settings.half_lives)
     errors: dict[str, list[float]] = defaultdict(list)
     for shape, scored in _stages(periods, first, similar, auto=auto):
         learn = partial(learn_design, replace(periods.schema, shape=shape), similar_levels=similar)
@@ -164,6 +175,9 @@ def replay(
             policies[f"sliding {name}"] = _each_period(
                 _sliding(shaped, reach, scored), reach, scored
             )
+        found_life = {"auto": shape.half_life} if periods.schema.half_life == "auto" else {}
+        for name, life in (half_lives | found_life).items():
+            policies[f"half-life {name}"] = _fading(periods, shaped, life or math.inf, scored)
         if is_first:
             policies["never"] = iter([_Turn(start, range(first), range(first, len(moments)))])
 
@@ -181,9 +195,93 @@ def replay(
                 found = [_scored_on_moments(turns, train, shaped) for turns in policies.values()]
         for name, each in zip(policies, found, strict=True):
             errors[name].extend(each)
+    written = periods.schema.shape
+    if auto and not written.needs_own_summary:
+        errors[_LINEAR] = _as_written(periods, range(first, len(moments)), similar, l1, l2)
     weights = np.array([each.weight for each in moments[first:]])
     by_policy = {name: np.array(each) for name, each in errors.items()}
-    return Backtest(periods.schema, periods.starts[first:], weights, by_policy, periods.notices)
+    return Backtest(
+        periods.schema,
+        periods.starts[first:],
+        weights,
+        by_policy,
+        periods.notices,
+        {name: _options(periods, name) for name in errors},
+    )
+
+
+def _options(periods: Periods, policy: str) -> dict[str, str]:
+    kind, _, span = policy.partition(" ")
+    if span.endswith(" periods"):
+        span = _span_of(periods, int(span.split()[0]))
+    if kind == "half-life":
+        return {"half_life": span}
+    own = {"sliding": {"window": span}, "linear": {"shape": "linear"}}.get(kind, {})
+    return own | ({"half_life": "none"} if periods.schema.half_life else {})
+
+
+def _as_written(
+    periods: Periods, scored: range, similar: str | None, l1: float, l2: float
+) -> list[float]:
+    """The errors of an expanding window without a shape, and so without time."""
+    schema, moments = periods.schema, periods.moments
+    numbers, categories = (
+        tuple(LEFT_OUT if term.name in schema.added else 0.0 for term in terms)
+        for terms in (schema.numbers, schema.categories)
+    )
+    schema, errors = replace(schema, shape=Shape((), numbers, numbers, categories)), []
+    with single_threaded_blas():
+        for turn in _fading(periods, moments, math.inf, scored):
+            design = learn_design(schema, turn.seen, similar)
+            estimates = refit(design, turn.seen, l1, l2)
+            errors.append(squared_error(design, estimates, moments[turn.scored.start]))
+    return errors
+
+
+def _fading(
+    periods: Periods, moments: Sequence[Moments], half_life: float, scored: range
+) -> Iterator[_Turn]:
+    """All earlier periods, each weighed by the age of its start."""
+    starts, seen = periods.starts, moments[0]
+    for now in range(1, scored.stop):
+        if now in scored:
+            oldest = int(starts.searchsorted(starts[now - 1] - 2 * half_life))
+            yield _Turn(seen, range(oldest, now), range(now, now + 1))
+        seen = _joined(seen.halved((starts[now] - starts[now - 1]) / half_life), moments[now])
+
+
+def _span_of(periods: Periods, count: int) -> str:
+    """So many periods, as `train` takes them."""
+    if periods.length is None:
+        return f"{count * float(np.median(np.diff(periods.starts))):.12g}"
+    length = count * periods.length
+    for unit in ("d", "mo"):
+        if abs((size := length / days(f"1{unit}")) - round(size)) < 1e-9:
+            return f"{round(size)}{unit}"
+    return f"{length * 24:g}h"
+
+
+def _usual_spans(periods: Periods) -> list[str]:
+    count = len(periods.starts)
+    if periods.length == 1 and count > 60:
+        return [f"{size}d" for size in (30, 90) if size < count / 2]
+    sizes = sorted({max(count // 8, 2), max(count // 3, 2)})
+    return [_span_of(periods, size) if periods.length else str(size) for size in sizes]
+
+
+def _half_lives(periods: Periods, asked: Names) -> dict[str, float]:
+    found, given = {}, periods.schema.half_life
+    if isinstance(given, float):
+        found[f"{given:g}{'d' * bool(periods.length)}"] = given
+    for name in each_name(asked) or ([] if found else _usual_spans(periods)):
+        if name.isdigit() and int(name):
+            span = _span_of(periods, int(name))
+            found[span] = days(span) if periods.length else float(span)
+        elif periods.length is None:
+            raise InputError("without dates, give `half_lives` as numbers of periods")
+        else:
+            found[name] = days(name)
+    return found
 
 
 def _stages(
@@ -192,10 +290,12 @@ def _stages(
     """Each shape, found on earlier rows alone, and the periods that it serves."""
     rows, count = np.cumsum([each.rows for each in periods.moments]), len(periods.moments)
     lowest = np.array([each.low[TARGET] for each in periods.moments])
+    trend = periods.schema.trend
     while first < count:
         shape, ends = shape_of(periods.before(first), similar, auto=auto), [count]
         if shape.searched_rows:
             ends.append(1 + int(np.searchsorted(rows, GROWTH * rows[first - 1])))
+        ends.append(max(first + 1, int(periods.starts.searchsorted(trend_end(shape, trend)))))
         if shape.log_target:
             ends.extend(1 + np.flatnonzero(lowest + shape.log_offset <= 0)[:1])
         yield shape, range(first, first := min(ends))
@@ -234,11 +334,8 @@ def _joined(older: Moments, newer: Moments) -> Moments:
 def _windows(periods: Periods, asked: Names) -> dict[str, np.ndarray]:
     """For each window, the earliest period that each period's model may see."""
     count, length = len(periods.starts), periods.length
-    names = each_name(asked)
-    if not names and length == 1:
-        names = [f"{size}d" for size in (30, 90) if size < count / 2]
     windows = {}
-    for name in names or [str(size) for size in {max(count // 8, 2), max(count // 3, 2)}]:
+    for name in each_name(asked) or _usual_spans(periods):
         if name.isdigit() and int(name):
             windows[f"{name} periods"] = np.arange(count) - int(name)
         elif length is None:
@@ -250,6 +347,8 @@ def _windows(periods: Periods, asked: Names) -> dict[str, np.ndarray]:
                 if (months := _months(name))
                 else days(name)
             )
+            if reach < length:  # no model sees less than one period
+                name = _span_of(periods, 1)
             windows[name] = np.searchsorted(periods.starts, periods.starts - reach - 1e-6)
     return {
         name: np.clip(reach, 0, np.maximum(np.arange(count) - 1, 0))

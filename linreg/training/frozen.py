@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from linreg.base.errors import InputError, quoted
 from linreg.base.storage import digest, pack, unpack
+from linreg.forecasting import trend_end
 from linreg.schema.chunk import loose
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.layout import TARGET
@@ -15,7 +16,7 @@ from linreg.summaries.scan import refuse_too_many_levels
 from linreg.terms.bases import Axis, Levels
 from linreg.terms.design import Design
 from linreg.terms.schema import Schema
-from linreg.terms.shape import Shape
+from linreg.terms.shape import LEFT_OUT, Shape
 
 GROWTH = 2
 _MANY_BEYOND = 0.1
@@ -34,8 +35,28 @@ class Frozen(Struct, frozen=True):
         return cls(unpack(pack(shape), Shape), *_names(terms))
 
     def on(self, schema: Schema) -> Shape | None:
-        """None if a basis has lost one of its terms. A new term has no penalty."""
-        return self._moved(*_names(schema))
+        """None if a basis has lost one of its terms. A new term has no penalty.
+
+        A shape that knew nothing of time goes on without it.
+        """
+        shape = self._moved(*_names(schema))
+        known = {*map(loose, (*self.numbers, *self.categories))}
+        if shape is None or not (
+            new := {name for name in schema.added if loose(name) not in known}
+        ):
+            return shape
+
+        def ridges(old: Sequence[float], names: Sequence[str]) -> tuple[float, ...]:
+            pairs = zip(names, old or [0.0] * len(names), strict=True)
+            return tuple(LEFT_OUT if name in new else ridge for name, ridge in pairs)
+
+        numbers, categories = _names(schema)
+        return replace(
+            shape,
+            slope_ridges=ridges(shape.slope_ridges, numbers),
+            missing_ridges=ridges(shape.missing_ridges, numbers),
+            category_ridges=ridges(shape.category_ridges, categories),
+        )
 
     def fingerprint(self) -> str:
         """The same in any order of the terms."""
@@ -86,6 +107,7 @@ class Search(Struct, frozen=True):
             loose(schema.numbers[at].name): (float(moments.low[at]), float(moments.high[at]))
             for basis in shape.bases
             for at in basis.numbers
+            if schema.numbers[at].name not in schema.added
         }
         return cls(Frozen.of(shape, schema), ranges, ingested.split.cutoff)
 
@@ -97,6 +119,8 @@ def unusable(frozen: Frozen, ingested: Ingested) -> str | None:
         return "the terms have changed"
     if shape.log_target and ingested.train.moments().low[TARGET] + shape.log_offset <= 0:
         return f"{quoted(schema.target)} now has a value without a logarithm"
+    if ingested.sides[-1].last > trend_end(shape, schema.trend):
+        return "the rows have passed the end of its trend"
     try:
         refuse_too_many_levels(replace(schema, shape=shape), ingested.everything.levels)
     except InputError:

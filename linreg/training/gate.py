@@ -70,10 +70,13 @@ def specification(schema: Schema, settings: Training, *, as_written: bool = Fals
             tuple(loose(factor.name) for factor in part) for part in (term.numbers, term.categories)
         )
         for term in (*schema.numbers, *schema.categories)
+        if term.name not in schema.added
     }
     roles = (loose(schema.target), loose(schema.weight or ""), schema.intercept)
     aim = (objective.l1, objective.l2, objective.noise, settings.holdout.window)
     shaping = [*_by_hand(schema), *["auto"] * (settings.searches_shape and not as_written)]
+    if schema.half_life != ("auto" if schema.added else None) and settings.roles.half_life:
+        shaping.append(f"half-life {schema.half_life}")
     return digest(sorted(terms), roles, aim, *shaping)[:16]
 
 

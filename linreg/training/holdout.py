@@ -15,6 +15,7 @@ from linreg.summaries.summary import Slice
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
 from linreg.terms.schema import Batch, Schema
+from linreg.training.seasonal import Seasonal, seasonal_baseline
 
 TIE = 1e-3
 _PREFERENCE = ("analytic", "mle", "gd", "minibatch", "sgd")
@@ -93,6 +94,7 @@ class Evaluation:
     why: str
     train: Side
     test: Side
+    seasonal: Seasonal | None = None
 
     @property
     def selected_errors(self) -> SplitErrors:
@@ -126,9 +128,11 @@ def evaluate(fits: Sequence[Fit], ingested: Ingested) -> Evaluation:
     assert ingested.test is not None
     selected, tied, why = select(fits)
     prepared, schema = selected.prepared, ingested.schema
-    train = Side(ingested.train, prepared.train, schema, prepared.problem.design)
-    test = Side(ingested.test, prepared.test, schema, prepared.problem.design)
+    shaped = prepared.undecayed or (prepared.train, prepared.test)
+    train = Side(ingested.train, shaped[0], schema, prepared.problem.design)
+    test = Side(ingested.test, shaped[1], schema, prepared.problem.design)
     mean = train.moments.target_mean()
+    known, misses = ingested.train.recent, test.residuals(selected)
     return Evaluation(
         {fit.solver: fit for fit in fits},
         {fit.solver: SplitErrors(train.errors(fit), test.errors(fit)) for fit in fits},
@@ -138,4 +142,5 @@ def evaluate(fits: Sequence[Fit], ingested: Ingested) -> Evaluation:
         why,
         train,
         test,
+        seasonal_baseline(schema, known, test.batch, misses) if known else None,
     )

@@ -39,6 +39,7 @@ class Periods:
 
     def shaped(self, shape: Shape, end: int) -> list[Moments]:
         """The periods before `end`, with the shape's bases and on its scale."""
+        shape = replace(shape, half_life=None)  # a replay weighs whole periods
         if not shape.needs_own_summary:
             return self.moments[:end]
         plan = shaped_plan(replace(self.schema, shape=shape), folds=False)

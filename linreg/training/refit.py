@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from linreg.base.parallel import single_threaded_blas
-from linreg.features import Prepared, TrainingRows, prepare_summary
+from linreg.features import Prepared, TrainingRows, as_of, prepare_summary
 from linreg.fitting import Fit, run_solver
 from linreg.model.fitted import Model
 from linreg.summaries.ingest import Ingested
@@ -31,8 +31,8 @@ def refit(scored: Fit, ingested: Ingested, settings: Training, similar: str | No
 def on_all_rows(training: Prepared, ingested: Ingested, similar: str | None) -> Prepared:
     """The two sides' summaries add up, so no file is read for it."""
     assert training.split is not None
-    schema, problem = training.schema, training.problem
     both = Slice.merge([side for side in (training.train, training.test) if side])
+    schema, problem = as_of(training.schema, both), training.problem
     split = replace(training.split, cutoff=math.nextafter(both.last, math.inf))
     samples = [side.sample for side in ingested.sides if side.sample]
     is_whole = sum(len(each.hashes) for each in samples) == ingested.everything.rows

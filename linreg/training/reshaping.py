@@ -35,7 +35,8 @@ class Choice:
 
 def is_remembered(ingested: Ingested, settings: Training) -> bool:
     """Whether the shape takes anything from the data."""
-    return settings.searches_shape or bool(ingested.schema.shape.bases)
+    schema = ingested.schema
+    return settings.searches_shape or bool(schema.shape.bases) or schema.half_life == "auto"
 
 
 def propose(

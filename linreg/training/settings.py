@@ -77,7 +77,8 @@ class Training(Struct, frozen=True):
     def parse(cls, options: Mapping[str, Any]) -> "Training":
         refuse_unknown(options, TRAINING)
         groups = [parse(field.type, options, backticked) for field in structs.fields(cls)[1:]]
-        return cls(model_name(options), *groups)
+        asked = cls(model_name(options), *groups)
+        return structs.replace(asked, roles=asked.roles.settled(asked.objective))
 
     def flattened(self) -> dict[str, Any]:
         groups = (self.roles, self.holdout, self.objective, self.tuning, self.reading)

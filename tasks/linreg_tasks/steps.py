@@ -121,6 +121,8 @@ def decide(
         deleted = None if champion else registry.champion_version()
     decision = gate.decide(evaluation, identity.specification, champion, identical, deleted)
     decision = replace(decision, reason=f"{decision.reason} {choice.remark}".strip())
+    if evaluation.seasonal and evaluation.seasonal.wins:
+        decision = replace(decision, reason=f"{decision.reason} {evaluation.seasonal}")
     _say(f"{decision.outcome}: {decision.reason}")
     return decision
 

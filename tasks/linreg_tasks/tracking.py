@@ -101,6 +101,7 @@ def log_run(
     selected, problem = evaluation.selected, evaluation.selected.prepared.problem
     figures = _error_figures(evaluation.selected_errors) | {
         "baseline_rmse": evaluation.baseline.test.rmse,
+        **({"seasonal_rmse": evaluation.seasonal.rmse} if evaluation.seasonal else {}),
         "baseline_mae": evaluation.baseline.test.mae,
         "train_rows": evaluation.train.moments.rows,
         "model_rows": run.refitted.prepared.problem.moments.rows,

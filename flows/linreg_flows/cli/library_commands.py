@@ -121,7 +121,7 @@ def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> Non
 
     roles, settings, name = parse(Roles, options), parse(Replay, options), model_name(options)
     objective = parse(Objective, options)
-    auto = roles.searches_shape(objective, by_default=True)
+    roles, auto = roles.settled(objective), roles.searches_shape(objective, by_default=True)
     files, workspace = discover(locations(options.get("data"))), Workspace.here()
     _refuse_overwriting(output, files)
     with progress("Reading the data"):
@@ -137,6 +137,7 @@ def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> Non
         terminal.line(f"{name}: {len(result.starts):,} periods replayed\n", "bold"),
         terminal.table(story.POLICY_HEADER, story.policy_rows(result), bold=result.best),
         "",
+        terminal.line(story.advice(result)),
         *terminal.notes(result.notices),
         terminal.line(f"Chart: {output}"),
     )
