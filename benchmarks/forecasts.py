@@ -96,9 +96,9 @@ def forecast(name, table, origins=ORIGINS):
     for origin in pd.date_range(start, last - AHEAD, periods=origins).normalize():
         known = table[table.date < origin]
         later = table[(table.date >= origin) & (table.date < origin + AHEAD)]
-        week = known.assign(day=known.date.dt.weekday).sort_values("date")
+        week = known.assign(day=known.date.dt.day_of_week).sort_values("date")
         week = week.drop_duplicates([*keys, "day"], keep="last")
-        same = later.assign(day=later.date.dt.weekday).merge(week, "left", [*keys, "day"])
+        same = later.assign(day=later.date.dt.day_of_week).merge(week, "left", [*keys, "day"])
         model = registered(known)
         scores = model.score(later.drop(columns="y"), 0.9)
         guess, low, high = (scores[name].to_numpy() for name in ("prediction", "lower", "upper"))

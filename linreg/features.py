@@ -103,14 +103,16 @@ def shape_of(ingested: Ingested, similar: str | None, *, auto: bool, may_log: bo
             drawn = sampling.draw(ingested.dataset, schema, ingested.split, count / moments.rows)
         return schema.read_typed(drawn.ordered()[:count])
 
-    idle = forecasting.idle_numbers(schema, moments)
+    clocks, idle = forecasting.clocks(schema), forecasting.idle_numbers(schema, moments)
 
     def draw(count: int) -> Rows:
         rows = design.align(batch_of(count).rows)
         columns = [np.zeros(len(rows)) if at in idle else x for at, x in enumerate(rows.columns)]
         return dataclasses.replace(rows, values=columns) if idle else rows
 
-    shape = find_shape(schema.shape, design, moments, draw, auto=auto, may_log=may_log)
+    shape = find_shape(
+        schema.shape, design, moments, draw, auto=auto, may_log=may_log, clocks=clocks
+    )
     shape = replace(shape.without(idle), half_life=half_life)
     if schema.trend is None and schema.half_life != "auto":
         return shape

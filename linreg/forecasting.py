@@ -25,7 +25,7 @@ from linreg.terms.rows import Rows
 from linreg.terms.schema import Schema, decay
 from linreg.terms.shape import LEFT_OUT, Shape
 
-_ORIGINS, _MOST_KNOTS = 8, 200
+_ORIGINS = 8
 _HORIZON_DAYS, _REPLAYED_DAYS, _AHEAD_DAYS = 28, 730, 400
 _HALF_LIVES = (0.5, 1, 2, 4, 13, 26, 52)  # in horizons
 _FIRMNESSES = (0.1, 1, 10, 100, 1e3, 1e5)  # of the trend's curves, against what the search found
@@ -75,12 +75,18 @@ def look_ahead(schema: Schema, shape: Shape, rows: Rows, times: Floats, newest: 
     return replace(_under(best, shape, schema.trend), forecast_ratio=math.sqrt(near / fitted))
 
 
+def clocks(schema: Schema) -> list[int]:
+    """The trend and then the season, as far as they were added."""
+    names = [term.name for term in schema.numbers]
+    wanted = (schema.time, f"day_of_year({schema.time})")
+    return [names.index(name) for name in wanted if name in schema.added]
+
+
 def idle_numbers(schema: Schema, moments: Moments) -> list[int]:
     """The season, while the rows are too few years to tell it from the trend."""
     if (trend := schema.trend) is None or moments.high[trend] - moments.low[trend] > _SEASONAL_DAYS:
         return []
-    season = f"day_of_year({schema.time})"
-    return [at for at, term in enumerate(schema.numbers) if term.name == season]
+    return clocks(schema)[1:]
 
 
 def trend_end(shape: Shape, trend: int | None) -> float:
@@ -98,10 +104,9 @@ def _extended(shape: Shape, trend: int, end: float) -> Shape:
             return replace(axis, high=end)
         if not isinstance(axis, Curve) or axis.number != trend:
             return axis
-        knots = axis.knots[:: 1 + len(axis.knots) // _MOST_KNOTS]  # days read as codes are joined
-        last, count = knots[-1], len(knots)
-        more = min(math.ceil((end - last) / (last - knots[0]) * (count - 1)), 2 * count)
-        return Curve(trend, (*knots, *np.linspace(last, end, more + 1)[1:].tolist()))
+        last, count = axis.knots[-1], len(axis.knots)
+        more = min(math.ceil((end - last) / (last - axis.knots[0]) * (count - 1)), 2 * count)
+        return Curve(trend, (*axis.knots, *np.linspace(last, end, more + 1)[1:].tolist()))
 
     bases = []
     for basis in shape.bases:

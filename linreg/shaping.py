@@ -1,6 +1,6 @@
 """Completes a schema's shape from a sample of its training rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,14 @@ _FEW_ROWS = 200
 
 
 def find_shape(
-    given: Shape, design: Design, moments: Moments, draw: Draw, *, auto: bool, may_log: bool = True
+    given: Shape,
+    design: Design,
+    moments: Moments,
+    draw: Draw,
+    *,
+    auto: bool,
+    may_log: bool = True,
+    clocks: Sequence[int] = (),
 ) -> Shape:
     """`given` holds the terms by hand. `design` and `moments` are those of the plain terms."""
     splines = [basis for basis in given.bases if any(isinstance(a, Curve) for a in basis.axes)]
@@ -46,6 +53,7 @@ def find_shape(
             given.log_target or (None if is_open else False),
             None if auto else [number for basis in splines for number in basis.numbers],
             scouting=count < wanted,
+            clocks=clocks,
         )
         return replace(shape, row_weight=moments.weight / total)
 

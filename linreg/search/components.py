@@ -72,6 +72,8 @@ def single(kind: Kind, columns: tuple[int, ...], values: Floats) -> Component:
 class SearchRows:
     """Rows with weights of mean 1. `standard` holds each number centred, scaled and filled."""
 
+    clocks: Sequence[int] = ()
+
     def __init__(
         self, numbers: Floats, codes: Codes, level_counts: Sequence[int], weights: Floats
     ) -> None:

@@ -84,7 +84,11 @@ class Growth:
     def add_codes(self, numbers: Sequence[int], most_values: int) -> None:
         """Give an effect to each value of a number that names something, such as a shop."""
         sample, bases = self.sample, self.bases
-        counts = {number: len(sample.ladder(number)[0]) for number in numbers}
+        counts = {
+            number: len(sample.ladder(number)[0])
+            for number in numbers
+            if number not in sample.clocks[:1]
+        }
         scores: dict[Columns, float] = {
             (sample.first_code + number,): score_code(sample, number, self.residuals)
             - COEFFICIENT_PRICE * sample.rows * count / 2
@@ -118,6 +122,8 @@ class Growth:
                 factors[columns] = (effect - effect.mean())[None]
         scores = score_products(factors, modes, self.sample.weights * self.residuals)
         scores = {key: score / (len(key) - 1) for key, score in scores.items() if key not in bases}
+        clocks = {at + shift for at in self.sample.clocks for shift in (0, self.sample.first_code)}
+        scores = {key: score for key, score in scores.items() if len(clocks & {*key}) < 2}
         # The best of many useless candidates has about this much evidence by chance.
         chance = log(len(modes) ** 2 / 2) - 2
         cost = max(AXIS_COST, chance)

@@ -56,12 +56,14 @@ def search_shape(
     splines: Sequence[int] | None = None,
     *,
     scouting: bool = False,
+    clocks: Sequence[int] = (),
 ) -> Shape:
     """Find the shape for rows that are a sample of `total_rows` training rows.
 
     `log_target` fixes the target's scale. With `splines`, exactly those numbers are curved, as far
     as they have three values, and no other term is penalised or left out. A search
     that is only `scouting` for bases ends with its first curves.
+    `clocks` are the trend, which is never a code, and the season. They are not crossed.
     """
     if weights is None:
         weights = np.ones(len(target))
@@ -74,6 +76,7 @@ def search_shape(
     if len(target) < FEWEST_ROWS or np.ptp(target) == 0:
         return _unpenalised(numbers.shape[1], len(codes), (), bool(log_target))
     sample = SearchRows(numbers, codes, level_counts, weights)
+    sample.clocks = clocks
     total_rows = max(total_rows or 0, sample.rows)
     linear, backgrounds = _linear_components(sample, _standardise(target, sample)[0], splines)
     sloped = [each.columns[0] for each in linear.components if each.kind == "slope"]

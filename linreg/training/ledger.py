@@ -68,6 +68,7 @@ class Ledger(Struct):
 
     def covers(self, schema: Schema) -> bool:
         names = [*number_names(schema), *(term.name for term in schema.categories)]
+        names = [name for name in names if name not in schema.added]
         return all(loose(name) in self.numbers or loose(name) in self.categories for name in names)
 
     @classmethod
@@ -87,6 +88,7 @@ class Ledger(Struct):
                 negative_share(values[:, at]),
             )
             for at, name in enumerate(number_names(schema))
+            if name not in schema.added  # time moves on, which is no fault
         }
         counts = moments.by_category(moments.level_weights * moments.rows / moments.weight)
         categories = {
