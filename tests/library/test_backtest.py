@@ -52,10 +52,12 @@ def period_errors(table, *options, target="y"):
 def test_the_default_finds_shapes_in_earlier_rows_alone():
     table = daily(bends(4800))
     shaped, linear = period_errors(table), period_errors(table, "--shape", "linear")
-    assert all((shaped[name] < 0.6 * linear[name]).all() for name in shaped)
+    assert all((shaped[name] < 0.6 * linear[name]).all() for name in linear)
+    assert shaped.pop("linear shape") == pytest.approx(linear["expanding"])
     # Its twelfth day is changed, and with it the ones that follow.
     later = table.date >= "2024-01-12"
     changed = period_errors(table.assign(y=table.y.mask(later, table.y + 9 * table.z**2)))
+    del changed["linear shape"]
     for name, errors in changed.items():
         np.testing.assert_allclose(errors[:-13], shaped[name][:-13], rtol=1e-9)
         assert errors[-13] > 5 * shaped[name][-13]
