@@ -3,9 +3,10 @@
 A search judges a term by rows that lie between those it saw. Here later rows judge.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ def look_ahead(schema: Schema, shape: Shape, rows: Rows, times: Floats, newest: 
     if schema.half_life == "auto":
         lives = [float(f"{each * horizon:.3g}") for each in _HALF_LIVES if each * horizon < span]
         choices["half_life"] = [None, *lives[::-1]]
-    for name in [*choices, *choices]:
+    for name in [*choices, *list(choices)[:2]]:
         best = min((best._replace(**{name: each}) for each in choices[name]), key=loss)  # type: ignore[arg-type]
     near, _, fitted = errors(best)
     return replace(_under(best, shape, schema.trend), forecast_ratio=math.sqrt(near / fitted))
@@ -158,16 +159,31 @@ def _replayer(
     far = [between(origin, math.inf).moments() for origin in origins]
     least = 1e-12 * far[0].target_variance() + 1e-300
 
+    @lru_cache(maxsize=2)
+    def forms(half_life: float | None) -> list[Quadratic]:
+        """With the slope. Other policies differ from it only by their penalties."""
+        loosest = replace(schema, shape=_under(_Policy(half_life, 1, True), shape, schema.trend))
+        return [Quadratic.of(learn_design(loosest, each), each) for each in seen(half_life)]
+
     @cache
-    def of_shape(tried: Shape) -> tuple[float, float, float]:
+    def errors(policy: _Policy) -> tuple[float, float, float]:
         checkpoint("Replaying forecasts")
-        errors = []
-        for moments, *later in zip(seen(tried.half_life), near, far, strict=True):
-            design = learn_design(replace(schema, shape=tried), moments)
-            quadratic = Quadratic.of(design, moments)
-            estimates = quadratic.coefficients(Factor.cholesky(quadratic, 0.0).minimum)
-            errors.append([squared_error(design, estimates, each) for each in (*later, moments)])
-        near_error, far_error, fitted = np.mean(errors, axis=0) + least
+        found, life = [], policy.half_life
+        for form, *scored in zip(forms(life), near, far, seen(life), strict=True):
+            point = Factor.cholesky(_penalised(form, policy, schema.trend)).minimum
+            found.append([squared_error(form.design, form.coefficients(point), x) for x in scored])
+        near_error, far_error, fitted = np.mean(found, axis=0) + least
         return float(near_error), float(far_error), float(fitted)
 
-    return lambda policy: of_shape(_under(policy, shape, schema.trend))
+    return errors
+
+
+def _penalised(form: Quadratic, policy: _Policy, trend: int | None) -> Quadratic:
+    ridges, bases = form.ridges.copy(), (each for each in form.design.shape.bases if each.tension)
+    if not policy.has_slope:
+        ridges[np.flatnonzero(form.dense == trend)] = 1e12
+    smoothing = [
+        (block, matrix * (policy.firmness if trend in basis.numbers else 1))
+        for (block, matrix), basis in zip(form.smoothing, bases, strict=True)
+    ]
+    return dataclasses.replace(form, ridges=ridges, smoothing=smoothing)

@@ -139,11 +139,16 @@ class Growth:
         wanted = (
             (basis.columns, 2 * basis.segments)
             for basis in sorted(crowded, key=lambda basis: -use[basis])
-            if self._wants_knots(basis)
+            if self._wants_knots(basis) and not self._is_fine_in_time(basis)
         )
         new = self._affordable(wanted, len(crowded), self._room)
         price = KNOT_PRICE * self.sample.rows / self.total_rows
         return bool(new) and self._adopt(self._with(new), -price)
+
+    def _is_fine_in_time(self, basis: Component) -> bool:
+        """Rows of one day share their noise, which a finer product with time would only follow."""
+        is_timed = any(at in self.sample.clocks for at in basis.columns)
+        return is_timed and basis.segments >= {1: MOST_SEGMENTS, 2: 8}.get(len(basis.columns), 1)
 
     def coarsen(self) -> None:
         """Take knots from the curves that have no use for them."""
