@@ -113,8 +113,14 @@ def search_shape(
         # Where rows are few, the next ones often lie far outside their range.
         limited = curvable if total_rows < PLENTIFUL * len(linear.gram) else []
         modes = _pairable_modes(sample, linear)
+        rounds = ROUNDS
+        if len(growths) > 1 and not cheap:  # one round settles which scale gets the others
+            for growth in growths.values():
+                _add_interactions(growth, modes, 1)
+            logged = min(growths, key=error)
+            growths, rounds = {logged: growths[logged]}, ROUNDS - 1
         for logged, growth in growths.items():
-            _add_interactions(growth, modes)
+            _add_interactions(growth, modes, rounds)
             if growth.bases or (logged and log_target is None):
                 growth.add_curves(curvable)
                 growth.limit_slopes(limited)
@@ -134,8 +140,8 @@ def _pairable_modes(sample: SearchRows, linear: Posterior) -> dict[Columns, Floa
     }
 
 
-def _add_interactions(growth: Growth, modes: Mapping[Columns, Floats]) -> None:
-    for _ in range(ROUNDS):
+def _add_interactions(growth: Growth, modes: Mapping[Columns, Floats], rounds: int) -> None:
+    for _ in range(rounds):
         before = growth.loss
         if before <= EXACT:
             return
