@@ -9,27 +9,12 @@ import numpy as np
 import pandas as pd
 
 from harness import note, race, show, span
-from linreg.base.settings import Holdout, Objective, Reading, Replay, Roles, Tuning
-from linreg.features import prepare
-from linreg.fitting import run_solver
+from linreg.base.settings import Holdout, Objective, Reading, Replay, Roles
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
 from linreg.training.backtest import read_periods, replay
-from linreg.training.checks import check
-from linreg.training.gate import Champion
-from linreg.training.ledger import Ledger
 
 FEATURES = ("dep_delay", "distance", "hour", "carrier", "origin")
-FAULTS = {
-    "seconds for minutes": lambda day, _: day.assign(
-        dep_delay=day.dep_delay * 60, arr_delay=day.arr_delay * 60
-    ),
-    "seconds in one feature": lambda day, _: day.assign(dep_delay=day.dep_delay * 60),
-    "kilometres for miles": lambda day, _: day.assign(distance=(day.distance * 1.609).round()),
-    "an all-empty column": lambda day, _: day.assign(distance=np.nan),
-    "lower-cased levels": lambda day, _: day.assign(carrier=day.carrier.str.lower()),
-    "a file delivered twice": lambda _, yesterday: yesterday,
-}
 
 
 def days():
@@ -44,55 +29,6 @@ def summarise(roles, cache="cache"):
     return ingest(
         Dataset.open(["data"], Reading(), Path(cache)), roles, Holdout("7d" if roles.time else 0.2)
     )
-
-
-def replay_checks(growing, history):
-    """A real day that is blocked is accepted, as its owner would.
-
-    Faults are tried every 12th day.
-    """
-    shutil.rmtree("data", ignore_errors=True)
-    Path("data").mkdir()
-    year, roles = days(), Roles("arr_delay", FEATURES, time="time_hour")
-    blocked, missed, tried, memory, text = [], dict.fromkeys(FAULTS, 0), 0, None, ""
-
-    def deliver(at, day):
-        rows = day.to_csv(index=False, header=not (growing and at))
-        Path("data/all.csv" if growing else f"data/{at:03}.csv").write_text(text + rows)
-        return rows
-
-    for at, day in enumerate(year):
-        if memory and at % 12 == 0:
-            tried += 1
-            for name, spoil in FAULTS.items():
-                deliver(at, spoil(day, year[at - 1]))
-                missed[name] += not check(summarise(roles), *memory, None)
-        rows = deliver(at, day)
-        text += rows * growing
-        if at + 1 >= history:
-            data = summarise(roles)
-            if memory and (findings := check(data, *memory, None)):
-                blocked.append(f"{day.month.iloc[0]}/{day.day.iloc[0]}: {findings[0].problem}")
-            fit = run_solver("analytic", prepare(data, Objective(), None), Tuning())
-            memory = (
-                Ledger.of(data),
-                Champion(1, fit.model, "", fit.rmse, False),
-            )
-            if growing:
-                shutil.rmtree("cache")
-    note(
-        f"{'one growing file' if growing else 'a file a day'}: "
-        f"{len(blocked)} of {365 - history} real days blocked (target: 2%) {blocked}"
-    )
-    note(f"faults missed in {tried} tries each: {missed}")
-
-
-def checks():
-    replay_checks(growing=False, history=14)
-
-
-def checks_growing():
-    replay_checks(growing=True, history=14)
 
 
 def deliver_year():

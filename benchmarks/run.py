@@ -19,6 +19,7 @@ os.environ |= {
 def main() -> None:
     import accuracy
     import commands
+    import faults
     import forecasts
     import intervals
     import library
@@ -36,7 +37,7 @@ def main() -> None:
         ),
         *(commands.train_small, commands.train_large, commands.predict, commands.start_up),
         *(nightly.incremental, nightly.backtest, commands.scale, commands.many_levels),
-        *(nightly.checks, nightly.checks_growing, accuracy.nist, accuracy.real_tables),
+        *(faults.planted_faults, accuracy.nist, accuracy.real_tables),
         *(
             shapes.shaped_fit,
             commands.train_curved,

@@ -75,6 +75,12 @@ class Dataset:
             jobs.append(Job(source, partial(function, source, *arguments), key))
         return jobs
 
+    def each(
+        self, function: Callable[..., T], sources: Sequence[Partition], *arguments: object
+    ) -> Iterator[T]:
+        """`function(source, *arguments)` for each source, for results not worth caching."""
+        return self._executor([partial(function, source, *arguments) for source in sources])
+
     def run(self, jobs: Sequence[Job[T]], kind: type[T]) -> Iterator[T]:
         """Each job's result, in order. Only those that are not cached read their source."""
         cache = self.cache

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from linreg.summaries.dataset import Dataset
 from linreg.summaries.gathering import merged, merged_by_time, timelines
 from linreg.summaries.moments import Moments
 from linreg.summaries.notices import notices_of
+from linreg.summaries.placeholders import refuse_in_target
 from linreg.summaries.scan import Plan, refuse_too_many_levels, scan
 from linreg.summaries.split import Split, Timeline
 from linreg.summaries.summary import Sample, Slice, Summary, Traces
@@ -42,6 +43,7 @@ class Ingested:
     traces: Traces | None
     notices: list[str]
     timelines: dict[str, Timeline]  # by source; empty without a time column
+    target_placeholders: Sequence[str] = ()  # such as -999, left for the data checks to judge
 
     @property
     def sources(self) -> list[Partition]:
@@ -101,6 +103,7 @@ def ingest(
     *,
     folds: bool = False,
     volatile: Sequence[str] = (),
+    is_checked: bool = False,
 ) -> Ingested:
     """With a holdout, everything that a tracked run needs; without, all rows as training rows."""
 
@@ -116,7 +119,9 @@ def ingest(
         plan = Plan(schema, folds=folds or bool(split), tracked=bool(split))
         return _summarise(dataset, plan, split, each), split
 
-    schema, (summary, split) = with_schema(dataset, roles, summarise, volatile)
+    placeholders: list[str] = []
+    report = placeholders.extend if is_checked else None
+    schema, (summary, split) = with_schema(dataset, roles, summarise, volatile, report)
     train, test = _sides(summary, split)
     _refuse_too_few(dataset.label, schema, train, test, split, times)
     ingested = Ingested(
@@ -128,6 +133,7 @@ def ingest(
         summary.traces,
         notices_of(dataset, schema, summary),
         times,
+        placeholders,
     )
     refuse_too_many_levels(schema, ingested.everything.levels)
     return ingested
@@ -159,8 +165,12 @@ def with_schema(
     roles: Roles,
     work: Callable[[Schema], tuple[Summary, T]],
     volatile: Sequence[str] = (),
+    report: Callable[[list[str]], None] | None = None,
 ) -> tuple[Schema, tuple[Summary, T]]:
-    """Runs `work`, and again whenever the rows prove the guess at a column's type wrong."""
+    """Runs `work`, and again whenever the rows prove the guess at a column's type wrong.
+
+    Placeholders in the target are refused, unless `report` takes them.
+    """
     survey = Survey(dataset, roles)
     reconsidered: set[str] = set()
 
@@ -181,6 +191,8 @@ def with_schema(
         doubtful = set(_partly_numeric(schema, parts)) - survey.selection.categorical
         changed = [name for name in sorted(doubtful) if changes(name)]
         if not (changed or survey.find_placeholders(schema, _suspect_ends(schema, parts))):
+            refuse = partial(refuse_in_target, dataset.label, schema.target)
+            (report or refuse)(survey.target_placeholders)
             return schema, result
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from linreg.base.arrays import Floats
+from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading
 from linreg.schema.chunk import PendingChunk
@@ -61,6 +62,15 @@ class Extremes(Struct):
             for text, count in self.suspects.items()
             if self.sets_apart(float(text)) and (count > 1 or abs(float(text)) > 100)
             if not (are_prices and 0 < float(text) < 20 * self.high)
+        )
+
+
+def refuse_in_target(label: str, target: str, texts: Sequence[str]) -> None:
+    if texts:
+        raise InputError(
+            f"{label}: the target column {quoted(target)} holds {texts[0]}, "
+            f"far from all its other values; if that means missing, say `missing={texts[0]}`, "
+            "and if it is real, name the column in `numeric`"
         )
 
 

@@ -23,7 +23,7 @@ from linreg.summaries.summary import (
     Slice,
     Summary,
     Traces,
-    mean_log_size,
+    ends_of,
     sample_size,
     smallest,
 )
@@ -153,7 +153,7 @@ class _Scanner:
             refuse_huge_numbers(rows, schema.numbers, batch.chunk)
         traces = None
         if plan.tracked:
-            traces = Traces(hashes, keys if schema.key else keys[:0], *_scales(rows, kept))
+            traces = Traces(hashes, keys if schema.key else keys[:0], ends_of(rows.target[counted]))
         return Summary(slices, {why: count for why, count in left_out.items() if count}, traces)
 
     def _slices(
@@ -204,18 +204,3 @@ def plain_table(batch: Batch, chosen: Indices) -> pa.Table:
         for cells in taken.columns
     ]
     return pa.table(columns, names=taken.schema.names)
-
-
-def _scales(rows: Rows, kept: Mask) -> tuple[Floats, Floats]:
-    chosen = np.flatnonzero(kept)
-
-    def in_runs(count: int) -> Floats:
-        runs = np.array_split(chosen, count) if len(chosen) and count else []
-        thinned = [run[:: max(1, len(run) // 300)] for run in runs]
-        some = rows[np.concatenate([chosen[:0], *thinned])]
-        values = np.column_stack([some.numbers, some.target])
-        parts = np.split(values, np.cumsum([len(run) for run in thinned]))[:-1]
-        return np.array(list(map(mean_log_size, parts))).reshape(len(runs), values.shape[1])
-
-    short = len(chosen) // 100 if len(chosen) < 4000 else 0
-    return in_runs(min(8, max(1, len(chosen) // 1000))), in_runs(short)

@@ -14,7 +14,7 @@ from linreg.summaries.moments import Moments
 from linreg.summaries.recent import Recent
 
 HASHES_KEPT = 2**18
-_SCALES_KEPT, _SHORT_SCALES_KEPT = 1000, 40
+_ENDS_KEPT = 200
 
 
 def sample_size(columns: int) -> int:
@@ -120,8 +120,7 @@ class Traces(Struct, array_like=True):
 
     row_hashes: Hashes  # the smallest ones, repeats included
     key_hashes: Hashes
-    scales: Floats  # for runs of consecutive rows, the mean log size of each number and the target
-    short_scales: Floats  # the same for shorter runs, in small files
+    target_ends: Floats  # see `ends_of`
 
     @classmethod
     def merge(cls, parts: Sequence["Traces"]) -> "Traces":
@@ -136,20 +135,16 @@ class Traces(Struct, array_like=True):
         return cls(
             kept([part.row_hashes for part in parts]),
             kept([part.key_hashes for part in parts]),
-            np.concatenate([part.scales for part in parts])[-_SCALES_KEPT:],
-            np.concatenate([part.short_scales for part in parts])[-_SHORT_SCALES_KEPT:],
+            ends_of(np.concatenate([part.target_ends for part in parts])),
         )
 
 
-def mean_log_size(values: Floats) -> Floats:
-    """By column, ignoring zeros and missing values.
-
-    A change of unit shifts it, and an outlier hardly does.
-    """
-    sizes = np.abs(values)
-    counted = sizes > 0
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.log(np.where(counted, sizes, 1)).sum(axis=0) / counted.sum(axis=0))
+def ends_of(values: Floats) -> Floats:
+    """The lowest values and as many of the highest, in order."""
+    if len(values) > 2 * _ENDS_KEPT:
+        values = np.partition(values, [_ENDS_KEPT, -_ENDS_KEPT])
+        values = np.append(values[:_ENDS_KEPT], values[-_ENDS_KEPT:])
+    return np.sort(values)
 
 
 class Summary(Struct, array_like=True):

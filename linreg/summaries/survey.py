@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 
-from linreg.base.errors import InputError, quoted
+from linreg.base.errors import InputError
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading, Roles
 from linreg.schema import dates, levels, numbers
@@ -66,6 +66,7 @@ class Survey:
             max(head.separator for head, _ in heads),
         )
         self._placeholders: dict[str, list[str]] = {}
+        self.target_placeholders: list[str] = []
         indexed = [(head, Header(head.columns)) for head, _ in heads]
         self._columns, open_questions = {}, []
         for name in selection.names:
@@ -132,12 +133,8 @@ class Survey:
             for column, each in zip(columns, extremes(dataset.sources, None), strict=True)
             if (texts := each.placeholders())
         }
-        if texts := found.get(schema.target, []):  # leaving its rows out is for the user to decide
-            raise InputError(
-                f"{dataset.label}: the target column {quoted(schema.target)} holds {texts[0]}, "
-                f"far from all its other values; if that means missing, say `missing={texts[0]}`, "
-                "and if it is real, name the column in `numeric`"
-            )
+        # Leaving the target's rows out is for the user to decide.
+        self.target_placeholders = found.pop(schema.target, self.target_placeholders)
         self._placeholders |= found
         return bool(found)
 

@@ -1,32 +1,32 @@
 """Checks the rows that are new since the last accepted run, before anything trains on them."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from linreg.base.arrays import Floats
-from linreg.base.errors import InputError, listed, number, quoted
-from linreg.base.parallel import ordered_map
-from linreg.model.fitted import Model
-from linreg.schema.chunk import PendingChunk, loose, matching, not_among
+from linreg.base.errors import as_in_data, listed, number, quoted
+from linreg.schema.chunk import loose, matching, not_among
+from linreg.schema.missing import placeholder
 from linreg.sources.partition import Partition
 from linreg.summaries.ingest import Ingested
-from linreg.summaries.scan import plain_table, usable
+from linreg.summaries.placeholders import refuse_in_target
 from linreg.summaries.split import Timeline
-from linreg.summaries.summary import Sample, sample_size, smallest
-from linreg.terms.rows import Rows
-from linreg.terms.schema import Batch
+from linreg.summaries.summary import Sample
+from linreg.training.arrivals import Arrivals, Known, as_model_sees, read_arrivals
 from linreg.training.column_checks import column_problems, lacking_targets, respellings
+from linreg.training.completeness import gaps
 from linreg.training.gate import Champion
-from linreg.training.ledger import Ledger, Tally, Waivable
+from linreg.training.ledger import Delivery, Ledger, NumberHistory, Tally, Waivable, number_names
+from linreg.training.live import ErrorSums, LiveError
+from linreg.training.normal import LEAST_ROWS, UsualErrors
+from linreg.training.witness import contradiction, floats
 
-# Storm days raise the error on flight delays up to about three times.
-_ERROR_RATIO = 4.0
+_RECENT_TIMES = 60  # and as many days, so that one bad night is a small part of them
 
 
 class Finding(NamedTuple):
@@ -38,66 +38,157 @@ class Finding(NamedTuple):
         return f"{self.file}: {self.problem}"
 
 
-@dataclass(frozen=True)
-class _Context:
-    ingested: Ingested
-    originals: dict[str, str]  # labels, by digest
-    rows_before: Tally
-    rows_now: Tally
-    keys_before: Tally
-    keys_now: Tally
+class Inspection(NamedTuple):
+    findings: list[Finding]
+    live: LiveError | None = None
+    delivery: Delivery | None = None
 
 
 def check(
     ingested: Ingested, ledger: Ledger | None, champion: Champion | None, similar: str | None
 ) -> list[Finding]:
-    traces, digests, none = ingested.traces, ingested.digests, np.zeros(0, np.uint64)
-    assert traces is not None
-    known = ledger.files if ledger else {}
+    return inspect(ingested, ledger, champion, similar).findings
+
+
+def inspect(
+    ingested: Ingested, ledger: Ledger | None, champion: Champion | None, similar: str | None
+) -> Inspection:
+    digests, files = ingested.digests, ledger.files if ledger else {}
     # Among copies, the original is the one that is known, or else has the plainest name.
-    by_age = sorted(digests, key=lambda name: (known.get(name) != digests[name], len(name), name))
+    by_age = sorted(digests, key=lambda name: (files.get(name) != digests[name], len(name), name))
     originals = {digests[label]: label for label in reversed(by_age)}
     if ledger:
-        suspects = [s for s in ingested.sources if known.get(s.label) != digests[s.label]]
+        suspects = [s for s in ingested.sources if files.get(s.label) != digests[s.label]]
     else:  # without a history, only a second copy of a file can be told
+        refuse_in_target(
+            ingested.dataset.label, ingested.schema.target, ingested.target_placeholders
+        )
         suspects = [s for s in ingested.sources if originals[digests[s.label]] != s.label]
     if not suspects:
-        return []
-    context = _Context(
-        ingested,
-        originals,
-        Tally(ledger.row_hashes if ledger else none),
+        return Inspection([])
+
+    known, old = _recall(ingested, ledger, champion)
+    findings: list[Finding] = []
+    sample, errors, arrived = None, None, 0
+    passes = ingested.dataset.each(read_arrivals, suspects, known)
+    for source, new in zip(suspects, passes, strict=True):
+        label = source.label
+        repeats = _repeats(label, originals[digests[label]], new.counts, ingested, known)
+        found = [Finding(label, problem) for problem in repeats]
+        if ledger:
+            found += _faults(label, new, old, known, ledger, similar)
+        findings += found
+        arrived += new.counts["new"]
+        sample = Sample.merge([sample, new.sample]) if sample else new.sample
+        errors = (
+            ErrorSums.merge([errors, new.errors]) if errors and new.errors else errors or new.errors
+        )
+    if not (ledger and sample):
+        return Inspection(findings)
+    findings = [
+        *_lost_columns(ingested, ledger, suspects),
+        *_leap_in_time(ingested, ledger),
+        *findings,
+    ]
+    if not findings:
+        lacking = gaps(sample.table, arrived, ledger.last.rows, old, ingested)
+        findings = [Finding(suspects[-1].label, problem) for problem in lacking]
+    values = {name: floats(sample.table, name) for name in known.numbers}
+    medians = {
+        name: float(np.nanmedian(each)) for name, each in values.items() if np.isfinite(each).any()
+    }
+    live = errors.told(known.model) if errors and known.model else None
+    return Inspection(findings, live, Delivery(arrived, medians))
+
+
+def _recall(
+    ingested: Ingested, ledger: Ledger | None, champion: Champion | None
+) -> tuple[Known, pa.Table]:
+    """What is normal, and a sample of the accepted rows that the table still has."""
+    schema, traces, none = ingested.schema, ingested.traces, np.zeros(0, np.uint64)
+    assert traces is not None
+    before = Tally(ledger.row_hashes if ledger else none)
+    sample = Sample.join([side.sample for side in ingested.sides if side.sample])
+    old = sample.table.filter(before.count(sample.hashes) > 0)
+    keys = Tally(ledger.key_hashes if ledger else none), Tally(traces.key_hashes)
+    ends = ledger.target_ends if ledger else np.zeros(0)
+    known = Known(
+        schema,
+        before,
         Tally(traces.row_hashes),
-        Tally(ledger.key_hashes if ledger else none),
-        Tally(traces.key_hashes),
+        *keys,
+        ends,
+        {},
+        ledger.last if ledger else Delivery(),
     )
+    if not ledger:
+        return known, old
+    numbers = {}
+    for name in number_names(schema):
+        stored = ledger.numbers.get(loose(name))
+        if stored and (stored.spread or not len(old)):
+            numbers[name] = stored
+        elif len(old) or name == schema.target:
+            numbers[name] = NumberHistory.of(old[name])
+    known = replace(
+        known, numbers=numbers, placeholders=[*map(float, ingested.target_placeholders)]
+    )
+    if not champion or loose(champion.model.design.target) != loose(schema.target):
+        return known, old
+    model, spread = champion.model, numbers[schema.target].spread
+    rounding = 1e-6 * (spread.above if spread else 1)
+    recent = _recent(old, schema.time)
+    if len(recent) >= 3 * LEAST_ROWS and (rows := as_model_sees(model, recent)):
+        errors = UsualErrors.of(floats(recent, schema.target) - model.predict_rows(rows), rounding)
+    else:  # the accepted rows are gone; an outlier among them must not have raised the bar
+        most = float(spread.at(90) - spread.at(10)) if spread else np.inf
+        errors = UsualErrors.gaussian(max(min(champion.usual_rmse, most), rounding))
+    return replace(known, model=model, errors=errors), old
 
-    def check_source(source: Partition) -> list[Finding]:
-        sample, counts = _added_rows(source, context)
-        problems = list(_repeats(source, counts, context))
-        if not ledger or sample is None:
-            return [Finding(source.label, problem) for problem in problems]
-        batch = ingested.schema.read_typed(sample.table)
-        findings = []
-        if not similar:
-            for each in respellings(batch, ingested, ledger):
-                findings.append(Finding(source.label, each, "respelled levels"))
-        if "late targets" not in ledger.waived:
-            for each in lacking_targets(batch, ingested):
-                findings.append(Finding(source.label, each, "late targets"))
-        problems += column_problems(batch, ingested, ledger, similar)
-        if champion and not problems and not findings:
-            problems += _champion_error(batch, champion, ingested)
-        return findings + [Finding(source.label, problem) for problem in problems]
 
-    findings = [finding for found in ordered_map(check_source, suspects) for finding in found]
-    if ledger:
-        findings = [
-            *_lost_columns(ingested, ledger, suspects),
-            *_leap_in_time(ingested, ledger),
-            *findings,
+def _recent(old: pa.Table, name: str | None) -> pa.Table:
+    """A champion with a half-life is not meant to fit the distant past."""
+    if not name or len(distinct := np.unique(times := floats(old, name))) < 2:
+        return old
+    start = min(np.nanmedian(times), distinct[-_RECENT_TIMES:][0], np.nanmax(times) - _RECENT_TIMES)
+    return old.filter(times >= start)
+
+
+def _faults(
+    label: str, new: Arrivals, old: pa.Table, known: Known, ledger: Ledger, similar: str | None
+) -> list[Finding]:
+    schema, findings = known.schema, []
+    if not similar:
+        findings += [
+            Finding(label, each, "respelled levels") for each in respellings(new, schema, ledger)
         ]
-    return findings
+    if "late targets" not in ledger.waived:
+        findings += [Finding(label, each, "late targets") for each in lacking_targets(new, schema)]
+    problems = list(column_problems(new, old, known, ledger, similar))
+    strays, count = new.counts["strays"], new.counts["usable"]
+    # Where many rows are off, the column says more than the lines do.
+    if not problems and count and not 0 < strays <= max(3, count / 10):
+        problems = list(filter(None, [contradiction(new.sample.ordered(), old, known)]))
+    if strays and not problems:
+        problems = [_strays(new, known)]
+    return findings + [Finding(label, problem) for problem in problems]
+
+
+def _strays(new: Arrivals, known: Known) -> str:
+    (first, *others), more = new.strays, new.counts["strays"] - 1
+    told = f"{first.place}: column {quoted(first.column)} holds {as_in_data(first.value)}"
+    if usual := known.numbers[first.column].spread:
+        told += f", where {number(float(usual.at(1)))} to {number(float(usual.at(99)))} is usual"
+    if first.column == known.schema.target and not np.isnan(first.prediction):
+        told += f" and the champion predicts {number(first.prediction)}"
+    if more:
+        places = ", ".join(each.place for each in others)
+        told += f"; likewise {places}" + (
+            f" and {more - len(others):,} more" * (more > len(others))
+        )
+    if first.value in known.placeholders or (first.value < 0 and placeholder(first.value)):
+        told += f"; if that means missing, say `missing={as_in_data(first.value)}`"
+    return told
 
 
 def _lost_columns(
@@ -123,11 +214,11 @@ def _leap_in_time(ingested: Ingested, ledger: Ledger) -> Iterator[Finding]:
     if ledger.newest is None or not each or not split or split.columns[0].kind != "date":
         return
     times = Timeline.merge(list(each.values())).times
-    gaps, tomorrow = np.diff(times), time.time() / 86_400 + 2
-    usual = gaps[times[1:] <= ledger.newest].max(initial=1)
-    unheard_of = gaps > max(ledger.newest - times[0], 366)
-    to_the_future = (times[:-1] < tomorrow) & (times[1:] > tomorrow) & (gaps > 7)
-    leaps = (times[1:] > ledger.newest) & (gaps > 3 * usual) & (unheard_of | to_the_future)
+    steps, tomorrow = np.diff(times), time.time() / 86_400 + 2
+    usual = steps[times[1:] <= ledger.newest].max(initial=1)
+    unheard_of = steps > max(ledger.newest - times[0], 366)
+    to_the_future = (times[:-1] < tomorrow) & (times[1:] > tomorrow) & (steps > 7)
+    leaps = (times[1:] > ledger.newest) & (steps > 3 * usual) & (unheard_of | to_the_future)
     for at in np.flatnonzero(leaps)[:1]:
         label = max(each, key=lambda name: each[name].last)
         yield Finding(
@@ -137,118 +228,21 @@ def _leap_in_time(ingested: Ingested, ledger: Ledger) -> Iterator[Finding]:
         )
 
 
-def _added_rows(source: Partition, context: _Context) -> tuple[Sample | None, Counter[str]]:
-    schema = context.ingested.schema
-    columns = schema.needed(whole=True)
-
-    def look(pending: PendingChunk) -> tuple[Sample, Sample, Counter[str]]:
-        batch = schema.read(pending(), columns)
-        hashes, keys = schema.hashes(batch)
-        visible = np.flatnonzero(
-            hashes < min(context.rows_before.horizon, context.rows_now.horizon)
-        )
-        now = context.rows_now.count(hashes[visible])
-        is_added = now > context.rows_before.count(hashes[visible])
-        counts = Counter(
-            visible=len(visible),
-            added=int(is_added.sum()),
-            repeated=int((is_added & (now > 1)).sum()),
-        )
-        if schema.key:
-            keys = keys[keys < min(context.keys_before.horizon, context.keys_now.horizon)]
-            now = context.keys_now.count(keys)
-            grown = now[now > context.keys_before.count(keys)]
-            counts.update(keys=len(grown), repeated_keys=int((grown > 1).sum()))
-        size = sample_size(len(columns))
-        added, some = visible[is_added][:size], smallest(hashes, size)
-        return (
-            Sample(hashes[added], plain_table(batch, added)),
-            Sample(hashes[some], plain_table(batch, some)),
-            counts,
-        )
-
-    parts = ordered_map(look, source.chunks(schema.request(columns)))
-    added, everything, counts = next(parts)
-    for more_added, more, more_counts in parts:
-        added, everything = Sample.merge([added, more_added]), Sample.merge([everything, more])
-        counts += more_counts
-    # In a large data set only some rows can be recognised. If all of those are new, so is the rest.
-    sample = everything if counts["added"] == counts["visible"] else added
-    return sample if len(sample.hashes) else None, counts
-
-
-def _repeats(source: Partition, counts: Counter[str], context: _Context) -> Iterator[str]:
-    digests, key = context.ingested.digests, context.ingested.schema.key
+def _repeats(
+    label: str, original: str, counts: Counter[str], ingested: Ingested, known: Known
+) -> Iterator[str]:
+    digests, key = ingested.digests, ingested.schema.key
     share = counts["repeated"] / max(counts["added"], 1)
-    original = context.originals[digests[source.label]]
-    if original == source.label and list(digests.values()).count(digests[original]) > 1:
+    if original == label and list(digests.values()).count(digests[original]) > 1:
         return  # its copy answers for them
-    if original != source.label and share == 1:
+    if original != label and share == 1:
         yield f"is a duplicate of {original}"
-    elif counts["repeated"] >= 5 and share > 0.2 + 2 * context.rows_before.repeated_share():
+    elif counts["repeated"] >= 5 and share > 0.2 + 2 * known.rows_before.repeated_share():
         yield f"{share:.0%} of its new rows are duplicates of other rows"
     elif counts["repeated_keys"]:
         share, usual = (
             counts["repeated_keys"] / counts["keys"],
-            context.keys_before.repeated_share(),
+            known.keys_before.repeated_share(),
         )
         if not usual or (counts["repeated_keys"] >= 5 and share > 0.2 + 2 * usual):
             yield f"{share:.1%} of its new rows have a duplicate key in column {listed(key)}"
-
-
-def _champion_error(batch: Batch, champion: Champion, ingested: Ingested) -> Iterator[str]:
-    model, kept = champion.model, np.flatnonzero(usable(batch.rows))
-    design = model.design
-    if loose(design.target) != loose(ingested.schema.target):
-        return
-    try:
-        rows = design.read(batch.chunk)[kept]
-    except InputError:  # the features changed; the gate deals with that
-        return
-    # The champion cannot know what a new level does, so such rows say nothing about the data.
-    known = np.flatnonzero((rows.codes >= 0).all(axis=0))
-    rows, truth = rows[known], batch.rows[kept[known]]
-    if not len(rows):
-        return
-    predictions = model.predict_rows(rows)
-    rmse = math.sqrt(np.average((predictions - truth.target) ** 2, weights=truth.weight_column()))
-    usual = max(champion.usual_rmse, 1e-6 * math.sqrt(ingested.everything.target_variance()))
-    if rmse <= usual * _ERROR_RATIO * (1 + 3 / len(rows)):
-        if rmse > 1.3 * usual and _are_unrelated(predictions, truth.target, usual):
-            yield (
-                f"column {quoted(design.target)} no longer follows the champion's predictions "
-                "in the new rows, as if a column had been sorted or shifted on its own"
-            )
-        return
-    yield (
-        f"the champion's RMSE on its new rows is {number(rmse)}, against {number(usual)} usually; "
-        f"look at column {quoted(_blamed(model, rows, rmse))}"
-    )
-
-
-def _blamed(model: Model, rows: Rows, rmse: float) -> str:
-    """The number whose values beyond its range account for the error, or else the target."""
-    design, predictions = model.design, model.predict_rows(rows)
-    within = np.clip(rows.numbers, design.low, design.high)
-    excess, pushes = np.abs(rows.numbers - within), np.zeros(len(design.numbers))
-    in_bases = {at for basis in design.shape.bases for at in basis.numbers}
-    for at in np.flatnonzero((excess > 0).any(axis=0)):
-        mended = rows.numbers.copy()
-        mended[:, at] = within[:, at]
-        moves = predictions - model.predict_rows(replace(rows, values=mended))
-        pushes[at] = math.sqrt(np.mean(moves**2))
-        if at in in_bases:  # a curve is level out there, so it errs without being pushed
-            far = np.mean(excess[:, at] > (design.high[at] - design.low[at]) / 2)
-            pushes[at] = max(pushes[at], rmse * math.sqrt(far))
-    is_pushed = pushes.max(initial=0) > rmse / 4
-    return design.numbers[int(pushes.argmax())].name if is_pushed else design.target
-
-
-def _are_unrelated(predictions: Floats, targets: Floats, usual: float) -> bool:
-    """The targets should rise one for one with predictions that vary well beyond the noise."""
-    spread = float(predictions.std())
-    if len(targets) < 50 or spread < usual:
-        return False
-    slope = np.mean((predictions - predictions.mean()) * targets) / spread**2
-    error = targets.std() / spread / math.sqrt(len(targets))
-    return bool(abs(slope) < 0.2 and abs(slope) + 3 * error < 0.6)

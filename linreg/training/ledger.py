@@ -1,5 +1,6 @@
 """What a run remembers of the data it accepted, for the next run's checks."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -8,19 +9,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct, field
 
-from linreg.base.arrays import Floats, Hashes
+from linreg.base.arrays import Floats, Hashes, Mask
 from linreg.base.errors import InputError
 from linreg.base.storage import pack, unpack
 from linreg.schema.chunk import loose
+from linreg.schema.columns import to_floats
 from linreg.schema.levels import MISSING
 from linreg.summaries.ingest import Ingested
-from linreg.summaries.summary import HASHES_KEPT, mean_log_size
-from linreg.terms.rows import Rows
+from linreg.summaries.summary import HASHES_KEPT
 from linreg.terms.schema import Schema
+from linreg.training.normal import Spread
 from linreg.training.volatility import hashed_cells
 
+
+def _drop_sizes(stored: dict[str, Any]) -> None:
+    """Format 2 has quantiles. Until they are stored, the checks take them from the known rows."""
+    for name, old in stored["numbers"].items():
+        stored["numbers"][name] = {"missing": old["missing"]}
+
+
 # Each takes a decoded ledger from the format of its number to the next, in place.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {}
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _drop_sizes}
 FORMAT = len(MIGRATIONS) + 1
 
 # Kinds of finding that, once accepted, are taken to be how this data comes.
@@ -28,12 +37,23 @@ Waivable = Literal["respelled levels", "late targets"]
 
 
 class NumberHistory(Struct):
-    sizes: Floats  # the mean log size in each run of consecutive rows
-    short_sizes: Floats
-    spread: float  # the mean log distance from the median
     missing: float
-    nonzero: float
-    negative: float
+    spread: Spread | None = None  # None with too few values, or only one
+    low: float = math.inf  # of the accepted values, credible or not
+    high: float = -math.inf
+
+    @classmethod
+    def of(cls, cells: pa.ChunkedArray) -> "NumberHistory":
+        values = to_floats(cells.combine_chunks())
+        present = values[~np.isnan(values)]
+        ends = float(present.min(initial=math.inf)), float(present.max(initial=-math.inf))
+        return cls(1 - len(present) / max(len(values), 1), Spread.of(present), *ends)
+
+    def has_reached(self, values: Floats, times: float = 2) -> Mask:
+        """Whether each lies within that many times the accepted range, from the median."""
+        median = self.spread.median if self.spread else 0
+        reached = median + (values - median) / times
+        return (self.low <= reached) & (reached <= self.high)
 
 
 class LevelHistory(Struct):
@@ -42,17 +62,26 @@ class LevelHistory(Struct):
     novelty: float  # the share of rows that would bring a new level anyway
 
 
+class Delivery(Struct):
+    """The rows that were new on one night."""
+
+    rows: int = 0  # none where they are not known
+    medians: dict[str, float] = {}  # by input column
+
+
 class Ledger(Struct):
     format: int
     files: dict[str, str]  # digests, by label
     row_hashes: Hashes  # sorted
     key_hashes: Hashes
-    numbers: dict[str, NumberHistory]
+    numbers: dict[str, NumberHistory]  # by input column
     categories: dict[str, LevelHistory]
     cells: dict[str, Hashes]  # of some rows, to know them again when a column changes
     features: list[str]  # the columns behind the terms
     newest: float | None  # the latest time
     waived: set[Waivable] = field(name="habits")
+    target_ends: Floats = field(default_factory=lambda: np.zeros(0))
+    last: Delivery = field(default_factory=Delivery)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Ledger":
@@ -72,24 +101,13 @@ class Ledger(Struct):
         return all(loose(name) in self.numbers or loose(name) in self.categories for name in names)
 
     @classmethod
-    def of(cls, ingested: Ingested, waived: Iterable[Waivable] = ()) -> "Ledger":
+    def of(
+        cls, ingested: Ingested, waived: Iterable[Waivable] = (), last: Delivery | None = None
+    ) -> "Ledger":
         schema, traces, moments = ingested.schema, ingested.traces, ingested.everything
         assert traces is not None
-        rows = schema.read_typed(ingested.sample().table).rows
-        values = with_target(rows)
-        missing, spreads = moments.missing_weights() / moments.weight, log_spread(values)
-        numbers = {
-            loose(name): NumberHistory(
-                traces.scales[:, at],
-                traces.short_scales[:, at],
-                float(spreads[at]),
-                float(missing[at]),
-                float(np.mean(np.abs(values[:, at]) > 0)),
-                negative_share(values[:, at]),
-            )
-            for at, name in enumerate(number_names(schema))
-            if name not in schema.added  # time moves on, which is no fault
-        }
+        sample = ingested.sample().table
+        numbers = {loose(name): NumberHistory.of(sample[name]) for name in number_names(schema)}
         counts = moments.by_category(moments.level_weights * moments.rows / moments.weight)
         categories = {
             loose(term.name): LevelHistory(
@@ -103,7 +121,11 @@ class Ledger(Struct):
         cells = hashed_cells(ingested, most=max(100, 100_000 // len(schema.columns)))
         newest = max((each.last for each in ingested.timelines.values()), default=None)
         files, features = digests_of(ingested), sorted(schema.feature_columns())
-        return cls(FORMAT, files, *hashes, numbers, categories, cells, features, newest, {*waived})
+        ledger = cls(
+            FORMAT, files, *hashes, numbers, categories, cells, features, newest, {*waived}
+        )
+        ledger.target_ends, ledger.last = traces.target_ends, last or Delivery()
+        return ledger
 
 
 class Tally:
@@ -129,21 +151,6 @@ def digests_of(ingested: Ingested) -> dict[str, str]:
 
 
 def number_names(schema: Schema) -> list[str]:
-    return [*(term.name for term in schema.numbers), schema.target]
-
-
-def with_target(rows: Rows) -> Floats:
-    return np.column_stack([rows.numbers, rows.target])
-
-
-def negative_share(values: Floats) -> float:
-    return float((values < 0).sum() / max((~np.isnan(values)).sum(), 1))
-
-
-def log_spread(values: Floats) -> Floats:
-    thinned = values[:: len(values) // 3000 + 1]
-    present = (~np.isnan(thinned)).sum(axis=0)
-    medians = np.take_along_axis(
-        np.sort(thinned, axis=0), (np.maximum(present - 1, 0) // 2)[None], 0
-    )
-    return mean_log_size(thinned - medians)
+    """The input columns that hold measurements, with the target last."""
+    features = sorted(schema.feature_columns() - {schema.target, schema.time})
+    return [*(name for name in features if schema.column(name).kind == "number"), schema.target]

@@ -70,7 +70,7 @@ class ErrorSums(Struct):
         design, groups = model.design, []
         blocks = np.split(self.by_level, np.cumsum(design.level_counts))
         for term, names, block in zip(design.categories, design.levels, blocks, strict=False):
-            if not is_on_calendar(term.categories[0]):
+            if not any(map(is_on_calendar, term.categories)):
                 seen = np.flatnonzero(block[:, 0])
                 for at in seen[np.argsort(-block[seen, 2] / block[seen, 1])[:_WORST_GROUPS]]:
                     name, sums = level_name(term.name, names[int(at)].as_py()), block[at]

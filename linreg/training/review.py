@@ -7,9 +7,9 @@ from pathlib import Path
 
 from linreg.base.errors import InputError, quoted
 from linreg.summaries.ingest import Ingested
-from linreg.training.checks import Finding, check
+from linreg.training.checks import Finding, inspect
 from linreg.training.gate import Champion
-from linreg.training.ledger import Ledger, Waivable, digests_of
+from linreg.training.ledger import Delivery, Ledger, Waivable, digests_of
 from linreg.training.live import LiveError
 from linreg.training.run import Run
 from linreg.training.volatility import newly_volatile
@@ -34,6 +34,7 @@ class Review:
     is_new: bool  # whether the files differ from the last accepted run's
     volatile: list[str]  # columns that have now turned out to change between deliveries
     live: LiveError | None = None  # None without a champion, or without new rows with a target
+    delivery: Delivery | None = None
 
     @property
     def reason(self) -> str:
@@ -48,12 +49,12 @@ class Review:
     def next_ledger(self, run: Run) -> Ledger | None:
         """None if the old one stands: a table cut short must not become what is normal."""
         is_due = self.is_new and not run.decision.has_shrunk
-        return Ledger.of(run.ingested, self.waived) if is_due else None
+        return Ledger.of(run.ingested, self.waived, self.delivery) if is_due else None
 
 
 def review(ingested: Ingested, memory: Memory, similar: str | None = None) -> Review:
     ledger = memory.ledger
-    findings = check(ingested, ledger, memory.champion, similar)
+    findings, live, delivery = inspect(ingested, ledger, memory.champion, similar)
     accepted = [finding for finding in findings if finding.file in memory.accepted]
     waived = {*(ledger.waived if ledger else ()), *(each.kind for each in accepted if each.kind)}
     is_known = ledger and ledger.files == digests_of(ingested) and ledger.covers(ingested.schema)
@@ -64,6 +65,8 @@ def review(ingested: Ingested, memory: Memory, similar: str | None = None) -> Re
         similar or ("merge" if "respelled levels" in waived else None),
         not is_known,
         newly_volatile(ledger.cells, ingested) if ledger and not is_known else [],
+        live,
+        delivery,
     )
 
 

@@ -1,0 +1,81 @@
+"""Compares a delivery's rows with the same days of earlier weeks: who reported, and when."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from linreg.base.arrays import Floats, Mask
+from linreg.base.errors import listed, quoted
+from linreg.summaries.ingest import Ingested
+from linreg.summaries.split import Timeline
+from linreg.training.normal import LEAST_ROWS
+from linreg.training.witness import floats
+
+_WEEKS = 6
+
+
+def gaps(
+    new: pa.Table, count: int, last_count: int, old: pa.Table, data: Ingested
+) -> Iterator[str]:
+    """`new` samples the `count` new rows of all files. The last delivery had `last_count`."""
+    name = data.schema.time
+    if not name or data.schema.column(name).kind != "date":
+        return
+    new, old = (each.filter(each[name].is_valid()) for each in (new, old))
+    if len(new) < LEAST_ROWS / 2 or len(old) < 10 * LEAST_ROWS:
+        return
+    times, old_times = floats(new, name), floats(old, name)
+    hours, old_hours = _hours(times), _hours(old_times)
+    is_used = np.bincount(old_hours, minlength=24) > 0
+    is_near = is_used | np.roll(is_used, 1) | np.roll(is_used, -1)  # summer time moves by one
+    if np.ptp(old_times) >= 7 and (odd := ~is_near[hours]).sum() >= max(3, len(new) / 20):
+        yield (
+            f"column {quoted(name)} has {odd.mean():.0%} of the new rows at hours that never had "
+            "any, as if its time zone had changed"
+        )
+        return
+
+    start, length = times.min() - 1e-6, math.floor(np.ptp(times)) + 1
+    starts = start - 7 * math.ceil(length / 7) * np.arange(1, _WEEKS + 1)
+
+    def within(values: Floats, first: float) -> Mask:
+        return (values >= first) & (values < first + length)
+
+    timeline = Timeline.merge(list(data.timelines.values()))
+    counts = [timeline.counts[within(timeline.times, first)].sum() for first in starts]
+    counts = [each for each in counts if each]
+    if len(counts) < 2:
+        return
+    usual = float(np.median(counts))
+    # As many as last time is how the data now come. A handful of rows shows nothing.
+    if not 0.25 * usual < count < 0.75 * min(usual, last_count or usual):
+        return
+    is_alike = np.any([within(old_times, first) for first in starts], axis=0)
+    columns = {name: (pa.array(hours), pa.array(old_hours[is_alike]))}
+    for column in sorted(data.schema.feature_columns() | set(data.schema.key)):
+        if data.schema.column(column).kind == "category":
+            columns[column] = (new[column], old[column].filter(is_alike))
+    for column, (now, before) in columns.items():
+        absent = before.filter(pc.invert(pc.is_in(before, now.unique())))
+        share = len(absent) / max(len(before), 1)
+        recur = len(before) >= 2 * len(before.unique())
+        # On a quiet day all levels have fewer rows. Here, the absent ones account for the loss.
+        if recur and share > 0.25 and share > 0.75 * (1 - count / usual):
+            some = sorted(map(str, absent.unique().to_pylist()))
+            what = (
+                f"{len(some)} of the usual hours"
+                if column == name
+                else f"{len(some):,} of the usual levels, such as {listed(some[:3])}"
+            )
+            yield (
+                f"there are {count:,} new rows, against {usual:,.0f} usually, "
+                f"and column {quoted(column)} lacks {what}"
+            )
+            return
+
+
+def _hours(times: Floats) -> np.ndarray:
+    return (np.round(times * 86_400) // 3600 % 24).astype(np.intp)
