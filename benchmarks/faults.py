@@ -23,6 +23,7 @@ from linreg.summaries.ingest import ingest
 from linreg.training.checks import inspect
 from linreg.training.gate import Champion
 from linreg.training.ledger import Ledger
+from linreg.training.refit import on_all_rows
 
 HISTORY, NIGHTS, RETRAIN_EVERY, FAULTS_EVERY = 56, 84, 7, 28
 
@@ -150,7 +151,7 @@ def replay(series, tried, caught):
         shutil.rmtree(folder, ignore_errors=True)
     Path("data").mkdir()
     columns = ["time", "y", *(name for name in series.features if "(" not in name)]
-    table, roles = series.table, Roles("y", series.features, time="time")
+    table, roles = series.table, Roles("y", series.features, time="time", shape="auto")
     nights = [rows[columns] for _, rows in table.groupby("night")]
     planted, blocked, harms = faults(series, np.random.default_rng(0)), [], []
 
@@ -162,12 +163,14 @@ def replay(series, tried, caught):
     def fitted(data, shape):
         return run_solver("analytic", prepare(data, Objective(), None, shape), Tuning())
 
+    def refitted(fit, data):
+        return run_solver("analytic", on_all_rows(fit.prepared, data, None), Tuning()).model
+
     def next_weeks_rmse(at, rows):
         """Of the champion's shape, refitted on all rows up to that night."""
-        pd.concat([*nights[:at], rows]).to_parquet("all.parquet", index=False)
-        data = ingest(Dataset.open(["all.parquet"], Reading()), roles, None)
+        data = deliver(at, rows)
         week = pd.concat(nights[at + 1 : at + 8]).dropna(subset="y")
-        model = fitted(data, champion.model.design.shape).model
+        model = refitted(fitted(data, champion.model.design.shape), data)
         return np.sqrt(np.mean((model.predict(week) - week.y) ** 2))
 
     data, last, champion = deliver(0, pd.concat(nights[:HISTORY])), None, None
@@ -175,7 +178,7 @@ def replay(series, tried, caught):
         if (at - HISTORY) % RETRAIN_EVERY == 0:
             search = (at - HISTORY) % FAULTS_EVERY == 0
             fit = fitted(data, search or champion.model.design.shape)
-            champion = Champion(1, fit.model, "", fit.rmse, False)
+            champion = Champion(1, refitted(fit, data), "", fit.rmse, False)
         ledger = Ledger.of(data, last=last)
         if (at - HISTORY) % FAULTS_EVERY == 10 + (at - HISTORY) // FAULTS_EVERY:
             clean = next_weeks_rmse(at, nights[at])

@@ -167,7 +167,7 @@ def _faults(
     problems = list(column_problems(new, old, known, ledger, similar))
     strays, count = new.counts["strays"], new.counts["usable"]
     # Where many rows are off, the column says more than the lines do.
-    if not problems and count and not 0 < strays <= max(3, count / 10):
+    if not problems and count and not 0 < strays <= 3:
         problems = list(filter(None, [contradiction(new.sample.ordered(), old, known)]))
     if strays and not problems:
         problems = [_strays(new, known)]

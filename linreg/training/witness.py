@@ -45,12 +45,12 @@ def contradiction(new: pa.Table, old: pa.Table, known: Known) -> str | None:
             return _resized(column, factor)
     model, usual = known.model, known.errors
     rows = as_model_sees(model, new) if model and usual else None
-    familiar = np.flatnonzero(is_familiar(model, rows)) if model and rows else []
+    familiar = np.flatnonzero(is_familiar(model, rows)) if model and rows else np.zeros(0, int)
     if not (model and usual and rows and len(familiar) >= 3):
         unproven = (each.problem for each in _moves(new, known) if each.is_unheard_of)
         # Rows of a new level may well be unlike the others.
         return None if rows else next(unproven, None) or _rescaled_target(new, None, known)
-    new, predictions = new.take(familiar), model.predict_rows(rows[np.asarray(familiar)])
+    new, predictions = new.take(familiar), model.predict_rows(rows[familiar])
     target = floats(new, name)
     error = float(np.abs(target - predictions).mean())
 
@@ -191,11 +191,14 @@ def _rescaled_target(new: pa.Table, predictions: Floats | None, known: Known) ->
     target, usual = floats(new, name), known.numbers[name].spread
     if usual is None or len(target) < LEAST_ROWS or not usual.at(np.array([25, 75])).all():
         return None
-    size = float(np.abs(target).mean())
-    factors = [size / float(np.abs(usual.at(np.arange(5, 100, 5))).mean())]
-    if predictions is not None:
-        noise = known.errors.mean_size if known.errors else 0
-        factors.append(size / max(float(np.abs(predictions).mean()), noise))
+    percents = np.arange(15.0, 86, 5)
+
+    def size(values: Floats) -> float:
+        return float(np.abs(np.percentile(values, percents)).mean())
+
+    factors = [size(target) / float(np.abs(usual.at(percents)).mean())]
+    if predictions is not None and known.errors:
+        factors.append(size(target) / max(size(predictions), known.errors.mean_size))
     if max(factors) < 1 / _BLATANT_FACTOR or min(factors) > _BLATANT_FACTOR / 2:
         return f"{_resized(name, factors[-1])}, and no feature accounts for that"
     return None
@@ -226,8 +229,8 @@ def _misplaced(target: Floats, predictions: Floats, known: Known) -> str | None:
         and sizes.mean() > 1.5 * usual.mean_size
         and np.ptp(target)
     ):
-        ranks = [each.argsort().argsort() for each in (target, predictions)]
-        if np.corrcoef(*ranks)[0, 1] < 0.5 - 2 / math.sqrt(count):
+        ranks = [each.argsort().argsort().astype(float) for each in (target, predictions)]
+        if np.corrcoef(ranks[0], ranks[1])[0, 1] < 0.5 - 2 / math.sqrt(count):
             return (
                 f"column {name} no longer follows the champion's predictions, "
                 "as if a column had been sorted or shifted on its own"

@@ -20,7 +20,11 @@ from linreg.training.review import Memory, review
 from support import houses, save
 
 FEATURES = ("shop", "footfall", "price", "rival", "temp", "hour(time)")
-CHAMPIONS = {"linear": ("sales", False), "shaped": ("sales", True), "logged": ("log(sales)", True)}
+CHAMPIONS = {
+    "linear": Roles("sales", FEATURES, time="time"),
+    "shaped": Roles("sales", time="time", shape="auto"),
+    "logged": Roles("log(sales)", FEATURES, time="time", shape="auto"),
+}
 
 
 def day(at, footfall=1.0, price=1.0, shops=12):
@@ -37,9 +41,8 @@ def day(at, footfall=1.0, price=1.0, shops=12):
     return table.assign(sales=(mean + 200) * random.lognormal(0, 0.03, len(shop)))
 
 
-def read(target="sales", executor=on_threads, missing=(), roles=None):
+def read(roles=CHAMPIONS["linear"], executor=on_threads, missing=()):
     dataset = Dataset.open(["data"], Reading(missing=missing), Path("cache"), executor)
-    roles = roles or Roles(target, FEATURES, time="time")
     return ingest(dataset, roles, Holdout(0.2), is_checked=True)
 
 
@@ -51,14 +54,13 @@ def remember(data, shape=False):
 
 
 def backfill(kind="linear", last=None):
-    target, shape = CHAMPIONS[kind]
     save(pd.concat([*map(day, range(27)), day(27) if last is None else last]), "data/0.csv")
-    return remember(read(target), shape)
+    return remember(read(CHAMPIONS[kind]), CHAMPIONS[kind].shape == "auto")
 
 
 def night(rows, memory, kind="linear", **options):
     save(rows, "data/1.csv")
-    return review(read(CHAMPIONS[kind][0], **options), memory)
+    return review(read(CHAMPIONS[kind], **options), memory)
 
 
 def with_cell(rows, column, value, at=7):
@@ -172,7 +174,7 @@ def test_live_error_is_that_of_the_new_rows_and_the_work_can_travel():
 
     memory, rows = backfill("shaped"), with_cell(day(28), "sales", np.nan)
     rows.loc[rows.shop == "s3", "sales"] += 60
-    live = night(rows, memory, executor=elsewhere).live
+    live = night(rows, memory, "shaped", executor=elsewhere).live
     rows = rows.dropna()
     scored = memory.champion.model.score(rows, 0.9).to_pandas().set_index(rows.index)
     errors = scored.prediction - rows.sales
