@@ -17,7 +17,7 @@ from linreg.training.refit import refit
 from linreg.training.settings import Training
 from nightly import FEATURES, deliver_year
 
-AHEAD, ORIGINS = pd.Timedelta(days=28), 6
+AHEAD, ORIGINS = pd.Timedelta(days=28), 10
 
 
 def real(package, item):
@@ -65,6 +65,7 @@ DEVELOPMENT = {
     "Chicago, 20 stations": stations,
     "US births 1969-88": lambda: births("Births"),
     "blog views": lambda: dated(real("fpp2", "hyndsight").value, "2014-04-30"),
+    "hotel rates": hotel_rates,
 }
 ASIDE = {
     "US births 2000-14": lambda: births("BirthsSSA"),
@@ -73,7 +74,6 @@ ASIDE = {
     "Melbourne's temperature": lambda: dated(real("quantreg", "MelTemp").value, "1981-01-01"),
     "Victoria's electricity": lambda: dated(real("fpp2", "elecdaily").Demand, "2014-01-01"),
     "flights from 3 airports": flights,
-    "hotel rates": hotel_rates,
 }
 
 
@@ -146,7 +146,7 @@ def shaped_night():
         for times, cache in ((warm, "warm"), (cold, "cold")):
             start = time.process_time()
             data = read(cache)
-            data.summarised(shape, folds=True)
+            data.summarised(shape, folds=False)
             data.undecayed(shape)
             times.append(time.process_time() - start)
             assert data.files_read == (1 if times is warm else 365 + night)

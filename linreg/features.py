@@ -66,7 +66,9 @@ def prepare(
     if not isinstance(shape, Shape):
         shape = shape_of(ingested, similar, auto=shape)
     refuse_unloggable(ingested, shape)
-    train, test = ingested.summarised(shape, folds=objective.is_searched or bool(split))
+    # Folds serve the report. They say little of forecasts, and take several times the cache.
+    folds = objective.is_searched or bool(split and not schema.added)
+    train, test = ingested.summarised(shape, folds=folds)
     schema, sample = as_of(replace(schema, shape=shape), train), ingested.train.sample
 
     def rows_for(design: Design) -> TrainingRows:

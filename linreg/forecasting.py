@@ -5,7 +5,7 @@ A search judges a term by rows that lie between those it saw. Here later rows ju
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from linreg.base.arrays import Floats
 from linreg.base.parallel import checkpoint
+from linreg.inference.unseen_errors import error_size
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.errors import squared_error
@@ -22,16 +23,18 @@ from linreg.summaries.learning import learn_design
 from linreg.summaries.moments import Moments
 from linreg.summaries.summary import Cell, Slice
 from linreg.terms.bases import Axis, Basis, Curve, Line
+from linreg.terms.design import Design
 from linreg.terms.rows import Rows
 from linreg.terms.schema import Schema, decay
 from linreg.terms.shape import LEFT_OUT, Shape
 
-_ORIGINS = 8
+_ORIGINS, _HORIZONS_SEEN = 8, 3
 _HORIZON_DAYS, _REPLAYED_DAYS, _AHEAD_DAYS = 28, 730, 400
 _HALF_LIVES = (0.5, 1, 2, 4, 13, 26, 52)  # in horizons
 _FIRMNESSES = (0.1, 1, 10, 100, 1e3, 1e5)  # of the trend's curves, against what the search found
-_FAR_SHARE = 0.1  # how much the error on all later rows counts, beside that within the horizon
-_LEAST_GAIN = 0.01  # of the squared error, for each step away from the plainest policy
+_FAR_SHARE = 0.25  # how much the error on all later rows counts, beside that within the horizon
+_LEAST_GAIN = 0.02  # of the squared error, for each step away from the plainest policy
+_BY_CHANCE, _HOLIDAY_RIDGE = 0.05, 0.1
 _FEWEST_ROWS, _SEASONAL_DAYS = 30, 500
 
 
@@ -48,6 +51,7 @@ def look_ahead(schema: Schema, shape: Shape, rows: Rows, times: Floats, newest: 
     if schema.trend is not None:
         ahead = min(newest - first, _AHEAD_DAYS) if is_date else (newest - first) / 2
         shape = _extended(shape, schema.trend, newest + ahead)
+        shape = _pruned(schema, shape, rows)
     if len(rows) < _FEWEST_ROWS or len(distinct := np.unique(times)) < _ORIGINS:
         return shape
     span, step = last - first, float(np.median(np.diff(distinct)))
@@ -55,10 +59,11 @@ def look_ahead(schema: Schema, shape: Shape, rows: Rows, times: Floats, newest: 
     replayed = min(span / 2, max(_REPLAYED_DAYS, _ORIGINS * horizon) if is_date else math.inf)
     origins = np.linspace(last - replayed + step, last - horizon + step, _ORIGINS)
     origins = np.unique(distinct[distinct.searchsorted(origins).clip(1, len(distinct) - 1)])
-    errors = _replayer(schema, shape, rows, times, origins, horizon)
+    replay = _Replay(schema, shape, rows, times, np.column_stack([origins, origins + horizon]))
 
+    @cache
     def loss(policy: _Policy) -> float:
-        near, far, _ = errors(policy)
+        near, far = replay.errors(policy)
         steps = (policy.half_life is not None) + policy.has_slope + (policy.firmness < 10)
         return math.log(near) + _FAR_SHARE * math.log(far) + _LEAST_GAIN * steps
 
@@ -72,8 +77,7 @@ def look_ahead(schema: Schema, shape: Shape, rows: Rows, times: Floats, newest: 
         choices["half_life"] = [None, *lives[::-1]]
     for name in [*choices, *list(choices)[:2]]:
         best = min((best._replace(**{name: each}) for each in choices[name]), key=loss)  # type: ignore[arg-type]
-    near, _, fitted = errors(best)
-    return replace(_under(best, shape, schema.trend), forecast_ratio=math.sqrt(near / fitted))
+    return replace(_under(best, shape, schema.trend), forecast_ratio=replay.forecast_ratio(best))
 
 
 def clocks(schema: Schema) -> list[int]:
@@ -124,6 +128,37 @@ def _extended(shape: Shape, trend: int, end: float) -> Shape:
     return replace(shape, bases=tuple(bases))
 
 
+def _pruned(schema: Schema, shape: Shape, rows: Rows) -> Shape:
+    """Without the terms of the calendar that explain no more than chance would."""
+    from scipy.special import chdtri
+
+    moments = Moments.of(shape.on_its_scale(rows), None, shape.bases)
+    count, sizes = len(schema.numbers), [1] * len(schema.numbers) + list(map(len, moments.levels))
+
+    def shaped(ridges: list[float]) -> Shape:
+        slopes, categories = tuple(ridges[:count]), tuple(ridges[count:])
+        return replace(shape, slope_ridges=slopes, category_ridges=categories)
+
+    def loss(ridges: list[float]) -> float:
+        design = learn_design(replace(schema, shape=shaped(ridges)), moments)
+        least = 1e-10 * moments.target_variance() + 1e-300
+        return Factor.cholesky(Quadratic.of(design, moments)).floor + least
+
+    ridges = [*shape.slope_ridges, *shape.category_ridges]
+    crossed = {at for b in shape.bases for at in (*b.numbers, *(count + c for c in b.categories))}
+    before = loss(ridges)
+    for at, term in reversed(list(enumerate(schema.terms))):
+        if term.name not in schema.added or term.name in (schema.time, *schema.key):
+            continue
+        if term.name == f"holiday({schema.time})":  # its levels are rare, and add up to day_off
+            ridges[at] = ridges[at] or _HOLIDAY_RIDGE
+        if at not in crossed and ridges[at] < LEFT_OUT:
+            after = loss(without := [*ridges[:at], LEFT_OUT, *ridges[at + 1 :]])
+            if len(rows) * math.log(after / before) < chdtri(max(sizes[at] - 1, 1), _BY_CHANCE):
+                ridges, before = without, after
+    return shaped(ridges)
+
+
 def _under(policy: _Policy, shape: Shape, trend: int | None) -> Shape:
     shape = replace(shape, half_life=policy.half_life)
     if trend is None:
@@ -137,45 +172,61 @@ def _under(policy: _Policy, shape: Shape, trend: int | None) -> Shape:
     return replace(shape, bases=bases, slope_ridges=tuple(ridges))
 
 
-def _replayer(
-    schema: Schema, shape: Shape, rows: Rows, times: Floats, origins: Floats, horizon: float
-) -> Callable[[_Policy], tuple[float, float, float]]:
-    """For a policy, its squared errors within the horizon, on all later rows, and where it fits."""
-    rows = shape.on_its_scale(rows)
+class _Replay:
+    """At each origin, a policy fits the earlier rows and forecasts the later ones."""
 
-    def between(start: float, end: float, half_life: float | None = None) -> Slice:
-        chosen = np.flatnonzero((times >= start) & (times < end))
-        last = float(times[chosen].max())
-        weighed = rows.reweighted(decay(np.minimum(times, last), last, half_life))
-        cells = {Cell(): Moments.of(weighed, chosen, shape.bases)}
-        return Slice(start, last, cells, half_life=half_life)
+    def __init__(
+        self, schema: Schema, shape: Shape, rows: Rows, times: Floats, spans: Floats
+    ) -> None:
+        """`spans` has each origin, and the end of its horizon."""
+        self._schema, self._shape, self._spans = schema, shape, spans
+        self._rows, self._times = shape.on_its_scale(rows), times
+        self._near = [self._between(*span).moments() for span in spans]
+        self._far = [self._between(start, math.inf).moments() for start, _ in spans]
+        self._forms = lru_cache(maxsize=2)(self._loosest_forms)
 
-    @cache
-    def seen(half_life: float | None) -> list[Moments]:
-        pieces = (between(*ends, half_life) for ends in pairwise([-math.inf, *origins]))
-        return [each.moments() for each in accumulate(pieces, lambda a, b: Slice.merge([a, b]))]
-
-    near = [between(origin, origin + horizon).moments() for origin in origins]
-    far = [between(origin, math.inf).moments() for origin in origins]
-    least = 1e-12 * far[0].target_variance() + 1e-300
-
-    @lru_cache(maxsize=2)
-    def forms(half_life: float | None) -> list[Quadratic]:
-        """With the slope. Other policies differ from it only by their penalties."""
-        loosest = replace(schema, shape=_under(_Policy(half_life, 1, True), shape, schema.trend))
-        return [Quadratic.of(learn_design(loosest, each), each) for each in seen(half_life)]
-
-    @cache
-    def errors(policy: _Policy) -> tuple[float, float, float]:
+    def errors(self, policy: _Policy) -> Floats:
+        """Mean squares within the horizon, and on all later rows."""
         checkpoint("Replaying forecasts")
-        found, life = [], policy.half_life
-        for form, *scored in zip(forms(life), near, far, seen(life), strict=True):
-            point = Factor.cholesky(_penalised(form, policy, schema.trend)).minimum
-            found.append([squared_error(form.design, form.coefficients(point), x) for x in scored])
-        near_error, far_error, fitted = np.mean(found, axis=0) + least
-        return float(near_error), float(far_error), float(fitted)
+        found = [
+            [squared_error(*model, each) for each in later]
+            for model, *later in zip(self._models(policy), self._near, self._far, strict=True)
+        ]
+        return np.asarray(np.mean(found, axis=0) + 1e-12 * self._far[0].target_variance() + 1e-300)
 
-    return errors
+    def forecast_ratio(self, policy: _Policy) -> float:
+        """How much larger the errors of forecasts are than those of the fitted rows."""
+        fitted, forecast, times = [], [], self._times
+        for (design, estimates), (start, end) in zip(
+            self._models(policy), self._spans, strict=True
+        ):
+            misses = self._rows.target - design.apply(design.align(self._rows), estimates)
+            earlier = times < start
+            fitted.append((misses[earlier], decay(times[earlier], start, policy.half_life)))
+            # The policy was chosen for its errors within the horizon, so those alone would flatter.
+            forecast.append(misses[~earlier & (times < start + _HORIZONS_SEEN * (end - start))])
+        usual = error_size(*np.hstack(fitted))
+        return error_size(np.concatenate(forecast)) / usual if usual else 1.0
+
+    def _models(self, policy: _Policy) -> Iterator[tuple[Design, Floats]]:
+        for form in self._forms(policy.half_life):
+            point = Factor.cholesky(_penalised(form, policy, self._schema.trend)).minimum
+            yield form.design, form.coefficients(point)
+
+    def _loosest_forms(self, half_life: float | None) -> list[Quadratic]:
+        """Other policies with this half-life differ from them only by their penalties."""
+        shape = _under(_Policy(half_life, 1, True), self._shape, self._schema.trend)
+        schema, edges = replace(self._schema, shape=shape), [-math.inf, *self._spans[:, 0]]
+        pieces = (self._between(*ends, half_life) for ends in pairwise(edges))
+        seen = (each.moments() for each in accumulate(pieces, lambda a, b: Slice.merge([a, b])))
+        return [Quadratic.of(learn_design(schema, each), each) for each in seen]
+
+    def _between(self, start: float, end: float, half_life: float | None = None) -> Slice:
+        chosen = np.flatnonzero((self._times >= start) & (self._times < end))
+        last = float(self._times[chosen].max())
+        weighed = self._rows.reweighted(decay(self._times, last, half_life))
+        cells = {Cell(): Moments.of(weighed, chosen, self._shape.bases)}
+        return Slice(start, last, cells, half_life=half_life)
 
 
 def _penalised(form: Quadratic, policy: _Policy, trend: int | None) -> Quadratic:

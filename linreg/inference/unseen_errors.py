@@ -53,6 +53,11 @@ def unseen_errors(problem: Problem, point: Floats, estimates: Floats, rows: Rows
     return UnseenErrors(rows, (rows.target - fitted) / (1 - leverage), leverage, fitted)
 
 
+def error_size(errors: Floats, weights: Floats | None = None) -> float:
+    """What nine in ten stay within, as for the usual interval."""
+    return float(np.quantile(np.abs(errors), 0.9, weights=weights, method="inverted_cdf"))
+
+
 def as_forecasts(unseen: UnseenErrors, shape: Shape) -> UnseenErrors:
     """Rows drawn by their weights, with errors as much larger as those of later rows were."""
     weights, kept = unseen.rows.weight_column(), np.arange(len(unseen.rows))
@@ -60,8 +65,8 @@ def as_forecasts(unseen: UnseenErrors, shape: Shape) -> UnseenErrors:
         certain = np.sort(weights)[-_SURELY_KEPT:][0]
         kept = np.flatnonzero(np.random.default_rng(0).random(len(weights)) * certain <= weights)
     errors, leverage = unseen.errors[kept], unseen.leverage[kept]
-    forecast = shape.forecast_ratio * np.linalg.norm(errors * (1 - leverage))
-    stretch = max(1.0, float(forecast / (np.linalg.norm(errors) or 1)))
+    forecast = shape.forecast_ratio * error_size(errors * (1 - leverage))
+    stretch = max(1.0, forecast / (error_size(errors) or 1))
     return UnseenErrors(unseen.rows[kept], errors * stretch, leverage, unseen.fitted[kept])
 
 

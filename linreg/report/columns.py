@@ -41,7 +41,7 @@ def importance_rows(model: Model, count: int) -> list[tuple[str, str, str, str]]
         if partners := [other for pair in pairs for other in pair if other != name]:
             more = f" and {len(partners) - 2} more" if partners[2:] else ""
             kinds.append(f"with {', '.join(partners[:2])}{more}")
-        directions = [direction(each, is_date=name in dated) for each in own.values()]
+        directions = [direction(each, is_date=term in dated) for term, each in own.items()]
         rows.append((name, ", ".join(kinds), "; ".join(directions), f"{share:.1%}"))
     return rows
 

@@ -69,6 +69,7 @@ def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
             },
         ),
     ]
+    drawn = drawn if found.fold_rmse else []
     if path := evaluation.selected.prepared.path:
         chart = Chart(
             "Penalty path", f"The dashed line is the chosen {path.name}, {path.chosen:.3g}."

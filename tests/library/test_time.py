@@ -74,6 +74,13 @@ def test_a_date_and_a_target_are_enough_and_seasons_and_holidays_are_found():
     assert rmse(Model.load("model.json"), table[-60:]) < 1.5
 
 
+def test_a_calendar_that_explains_nothing_is_left_out():
+    table = shops(1500).assign(y=lambda t: 3 * t.x + np.random.default_rng(1).normal(size=len(t)))
+    result = library.compare(table, "y", time="date", solvers="analytic").to_dict()
+    assert not [term for term in result["terms"] if "date" in term]
+    assert result["half_life"] is None
+
+
 def test_hours_and_numeric_times():
     times = pd.date_range("2024-03-04", periods=24 * 40, freq="h")
     noise = np.random.default_rng(0).normal(size=len(times))
@@ -140,6 +147,34 @@ def test_the_seasonal_baseline_repeats_the_last_training_week_of_each_series():
     expected = np.mean((both.y_x - both.y_y) ** 2) ** 0.5
     assert result["baseline"]["seasonal_rmse"] == pytest.approx(expected)
     assert "loses to repeating the last week" in compared.to_html()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda t: t[:12],
+        lambda t: t.assign(y=5.0),
+        lambda t: t.assign(y=np.exp(t.y / 15)),
+        lambda t: t.assign(date=t.date.mask(t.index % 9 == 0)),
+        lambda t: t.assign(date=t.date.dt.strftime("%Y-%m-%dT10:00:00+09:00")),
+        lambda t: t.assign(date=t.date.dt.to_period("M").dt.start_time),
+        lambda t: t.assign(date=t.index // 100),
+        lambda t: t.assign(shop=t.shop.mask(t.index < 9, "closed")),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"half_life": "auto", "shape": "linear"}, {"l2": "auto"}])
+def test_awkward_histories_give_a_model_and_a_report(change, options):
+    table = change(shops(200))
+    compared = library.compare(table, "y", time="date", solvers="analytic", **options)
+    assert np.isfinite(compared.model.score(table, 0.9)["upper"]).all()
+    assert "repeating the last" in compared.to_html()
+
+
+def test_a_half_life_far_shorter_than_the_history_still_fits():
+    table = shops(1500).assign(shop=lambda t: t.shop.mask(t.index < 9, "closed"))
+    options = {"time": "date", "shape": "linear", "half_life": "1d"}
+    model = library.compare(table, "y", **options).model
+    assert model.coefficients["x"] == pytest.approx(weighted_fit(table, 1)[1])
 
 
 def test_time_leaves_a_linear_specification_and_its_shape_alone():
