@@ -19,7 +19,7 @@ from linreg.training.gate import Decision
 from linreg.training.holdout import evaluate
 from linreg.training.refit import refit
 from linreg.training.run import Run, fits_among, solver_notices, try_solver
-from linreg.training.settings import Training, locations
+from linreg.training.settings import Afterwards, Training, locations
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,8 +45,10 @@ class SolverComparison:
 def compare(data: Any, target: str, **options: Any) -> SolverComparison:
     """`data` is paths, URLs or a table in memory. The options are those of `linreg train`."""
     settings = Training.parse({"target": target, **options})
-    if settings.running.accept or settings.running.dask:
-        raise InputError("`accept` and `dask` belong to the flow; use linreg_flows.train")
+    if settings.running.accept or settings.running.dask or settings.afterwards != Afterwards():
+        raise InputError(
+            "`accept`, `dask`, `notify` and `predict` belong to the flow; use linreg_flows.train"
+        )
     is_located = isinstance(data, str | os.PathLike | list | tuple | None)
     sources = discover(locations(data)) if is_located else [MemoryTable.of(data)]
     ingested = ingest(Dataset(sources, settings.reading), settings.roles, settings.holdout)

@@ -13,10 +13,11 @@ from prefect.client.schemas.objects import StateType
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
-from prefect.states import Crashed
+from prefect.states import Cancelled, Crashed
 
 from linreg_flows import searches
 from linreg_tasks.deadline import within
+from linreg_tasks.faults import CancelledError
 from linreg_tasks.workspace import is_dead, owner
 
 _OWNER, _SCHEDULER = "owner:", "scheduler:"
@@ -45,6 +46,25 @@ def claim_run() -> UUID:
             client.update_flow_run(run.id, tags=[*run.tags, owner_tag()])
     _end_with_scheduler(run.tags)
     return run.id
+
+
+def refuse_cancelled(flow_run_id: UUID) -> None:
+    """Prefect stops only a deployment's process, and that not at once. Silence is no cancelling."""
+
+    def is_cancelled() -> bool:
+        with get_client(sync_client=True) as client:
+            state = client.read_flow_run(flow_run_id).state
+        return bool(state and (state.is_cancelling() or state.is_cancelled()))
+
+    try:
+        if not within(5, is_cancelled):
+            return
+    except Exception:
+        return
+    message = "the run was cancelled in Prefect, so nothing was registered"
+    with contextlib.suppress(Exception), get_client(sync_client=True) as client:
+        client.set_flow_run_state(flow_run_id, Cancelled(message=message), force=True)
+    raise CancelledError(message)
 
 
 def _end_with_scheduler(tags: Iterable[str]) -> None:

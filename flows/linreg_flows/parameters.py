@@ -1,9 +1,11 @@
 """What Prefect stores of a run's parameters: no credentials, and less than its limit of 512 kB."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from prefect import get_client
+from prefect.blocks.system import Secret
 from prefect.client.schemas import filters
 from prefect.client.schemas.actions import ArtifactCreate
 
@@ -12,18 +14,47 @@ from linreg.base.storage import digest
 
 _LIST_BYTES = 32_000
 _SHOWN = 20
+_BLOCK = "prefect-secret://"
 _ARTIFACT = "prefect-artifact://"
 
 
 def for_display(value: Any) -> Any:
     """A run that is called directly has its arguments, so the stored ones are only looked at."""
     if isinstance(value, dict):
-        return {key: for_display(each) for key, each in value.items()}
+        return {
+            key: (_hidden if key == "notify" else for_display)(each) for key, each in value.items()
+        }
     if isinstance(value, list):
         if len(value) > _SHOWN and _is_long(value):
             value = [*value[:_SHOWN], f"and {len(value) - _SHOWN:,} more"]
         return [for_display(each) for each in value]
     return redact(value) if isinstance(value, str) else value
+
+
+def _hidden(urls: Any) -> Any:
+    if isinstance(urls, list):
+        return list(map(_hidden, urls))
+    return urls if urls is None or str(urls).startswith(_BLOCK) else "***"
+
+
+def lock_away(urls: Sequence[str], name: str) -> list[str]:
+    """Puts a schedule's URLs into a Secret block, and gives what its runs find them by."""
+    value: Any = {"urls": list(urls)}
+    block = f"linreg-notify-{digest(name)[:12]}"
+    Secret(value=value).save(block, overwrite=True, _sync=True)  # type: ignore[call-arg]
+    return [_BLOCK + block]
+
+
+def unlocked(urls: Sequence[str]) -> list[str]:
+    """What `lock_away` was given. Any other URL stands for itself."""
+    found: list[str] = []
+    for url in urls:
+        if url.startswith(_BLOCK):
+            block: Any = Secret.load(url.removeprefix(_BLOCK), _sync=True)  # type: ignore[call-arg]
+            found += block.get()["urls"]
+        else:
+            found.append(url)
+    return found
 
 
 def deposit(data: list[str]) -> list[str] | str:

@@ -1,33 +1,41 @@
 """The pipeline: ingest, check, features with the bias column, fits, evaluate, decide, track."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 from uuid import UUID
 
 from prefect.artifacts import create_markdown_artifact
 from prefect.context import TagsContext
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
 from prefect.settings import get_current_settings
 from prefect.utilities.annotations import opaque
 from prefect.utilities.engine import collect_task_run_inputs_sync
 
-from linreg.base.errors import ServiceError, redact
+from linreg.base.errors import InputError, ServiceError, redact
 from linreg.base.parallel import checkpoint, single_threaded_blas
+from linreg.fitting import Fit
 from linreg.report import results, story
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
+from linreg.summaries.ingest import Ingested
 from linreg.training import gate
+from linreg.training.commands import train_command
+from linreg.training.forecast import refuse_output_among
+from linreg.training.review import Review
 from linreg.training.run import Run, fits_among, solver_notices, try_solver
 from linreg.training.settings import Training
-from linreg_flows import housekeeping
+from linreg.training.staleness import Night
+from linreg_flows import alerts, housekeeping, parameters
+from linreg_flows.cli.output import say
 from linreg_flows.runners import task_runner
 from linreg_tasks import steps
 from linreg_tasks.environment import apply_defaults
-from linreg_tasks.experiment import Experiment
+from linreg_tasks.faults import CancelledError
+from linreg_tasks.notifying import Notifier
 from linreg_tasks.pyfunc import MODEL_FILE
 from linreg_tasks.registry import Registry
 from linreg_tasks.store import open_store, team_uri
@@ -56,6 +64,8 @@ class Progress:
     flow_run_id: UUID | None = None
     model_file: Path | None = None  # set while MLflow does not have the model yet
     run: Run | None = None
+    is_over: bool = False  # nothing is left but to tell Prefect
+    error: Exception | None = None  # set where there is a result in spite of it
     result: dict[str, Any] = field(default_factory=dict)
 
     def what_is_safe(self) -> str:
@@ -70,80 +80,192 @@ def run_pipeline(data: Sequence[str], settings: Training, progress: Progress) ->
         progress.flow_run_id = housekeeping.claim_run()
         housekeeping.close_abandoned(FLOW_NAME)
         try:
-            return _pipeline(data, settings, progress)
-        except ServiceError as error:
-            raise ServiceError(f"{error}{progress.what_is_safe()}") from None
+            return _Night(data, settings, progress).run()
+        finally:
+            progress.is_over = bool(progress.result)
 
 
-def _pipeline(data: Sequence[str], settings: Training, progress: Progress) -> dict[str, Any]:
-    name, solvers, workspace = settings.name, settings.running.chosen(), Workspace.here()
-    origin = steps.Origin.now(name, workspace, {"data": data} | settings.flattened(), _links())
-    cache = workspace.folder("cache")
-    # A team's store should fail before the work; a new one should not be made for a bad file.
-    store = open_store(workspace) if team_uri() or workspace.database.exists() else None
-    with store.failing_clearly() if store else nullcontext():
-        volatile = Experiment(store, name).volatile_columns() if store else []
+def notifier_for(settings: Training) -> Notifier:
+    urls = settings.afterwards.notify
+    return Notifier(settings.name, partial(parameters.unlocked, urls) if urls else None)
 
-    with task_runner(settings.running.dask) as (runner, executor):
-        locate = partial(Dataset.open, data, settings.reading, cache, executor)
-        ingested = steps.ingest(locate, settings, volatile)
 
-        registry = Registry(store or open_store(workspace), name)
-        checked = steps.check(_whole(ingested), registry, settings)
-        if checked.findings:
-            run_id, report = steps.track_block(_whole(checked), registry, _whole(origin))
-            progress.result = results.blocked(name, run_id, ingested, checked, report)
-            raise BlockedError(progress.result)
-        if checked.volatile:  # once for each such column, as the rows' sides must not rest on it
-            ingested = steps.ingest(locate, settings, volatile + checked.volatile)
+def tell_failure(error: Exception, notifier: Notifier, command: str) -> None:
+    for notice in notifier.update("run", alerts.failed(notifier.name, _worded(error), command)):
+        say(notice)
 
-        choice = steps.features(_whole(ingested), _whole(checked), registry, settings)
-        if choice.rival:  # a new shape that does not win gives way to a refresh of the old one
-            choice = steps.contest(_whole(choice), _whole(ingested))
-        prepared = choice.prepared
 
-        checkpoint(f"Fitting {', '.join(solvers)}")
-        # Bound to a function, the problem travels whole, so Prefect is told its source.
-        solve = partial(try_solver, prepared=prepared, tuning=settings.tuning)
-        source = collect_task_run_inputs_sync(choice, max_depth=0)
-        submit = partial(runner.submit, steps.fit, dependencies={"solve": source})
-        with single_threaded_blas():
-            futures = [submit({"solver": each, "solve": solve}) for each in solvers]
-            attempts = [future.result() for future in futures]
+class _Night:
+    """One run: it trains or stops, and either way leaves a record and tells whom it should."""
 
-        fits = list(map(_whole, fits_among(attempts, prepared)))
-        evaluation = steps.evaluate(fits, _whole(ingested), wait_for=futures)
-    prepared.problem.forget_rows()
-    refitted = steps.refit(
-        _whole(evaluation), _whole(ingested), settings, checked.similar_levels, origin.folder
-    )
-    progress.model_file = origin.folder / "model" / MODEL_FILE
+    def __init__(self, data: Sequence[str], settings: Training, progress: Progress) -> None:
+        self.data, self.settings, self.progress = data, settings, progress
+        self.workspace, self.notifier = Workspace.here(), notifier_for(settings)
+        self.command = train_command(data, settings)
+        self.registry: Registry | None = None
+        self.origin: steps.Origin | None = None
+        self.live: Night | None = None
 
-    notices = [*prepared.notices, *checked.notices, *solver_notices(attempts)]
-    identity = gate.identity(evaluation.selected, ingested, settings, choice.specification)
-    with registry.lock():
-        decision = steps.decide(_whole(evaluation), registry, identity, _whole(choice))
-        progress.run = run = Run(
-            name, origin.when, ingested, evaluation, decision, notices, refitted
+    def run(self) -> dict[str, Any]:
+        progress = self.progress
+        try:
+            self._train()
+        except Exception as error:
+            progress.error = error if progress.result else None
+            if not isinstance(error, BlockedError | CancelledError):
+                if not (progress.result or isinstance(error, ServiceError)):
+                    with suppress(Exception):  # the first fault is the one to tell
+                        self._record_failure(error)
+                tell_failure(error, self.notifier, self.command)
+            if isinstance(error, ServiceError) and progress.model_file:
+                raise type(error)(f"{error}{progress.what_is_safe()}") from None
+            raise
+        self.notifier.update("run", None)
+        return progress.result
+
+    def _open_registry(self) -> Registry:
+        if self.registry is None:
+            self.registry = Registry(open_store(self.workspace), self.settings.name)
+            self.notifier.experiment = self.registry.experiment
+        return self.registry
+
+    def _train(self) -> None:
+        data, settings, progress, workspace = (
+            self.data,
+            self.settings,
+            self.progress,
+            self.workspace,
         )
-        report = steps.report(_whole(run), origin.folder, wait_for=[decision, refitted])
-        tracked = steps.track(
-            _whole(run),
-            registry,
-            _whole(origin),
-            identity,
-            _whole(checked),
-            _whole(choice),
-            wait_for=[decision, report],
-        )
-    progress.model_file, progress.result = None, results.trained(run, *tracked, report)
+        name, afterwards = settings.name, settings.afterwards
+        if afterwards.predict_output:
+            refuse_output_among([*data, *afterwards.predict], afterwards.predict_output)
+        params = {"data": data} | settings.flattened()
+        self.origin = origin = steps.Origin.now(name, workspace, params, _links())
+        cache, volatile = workspace.folder("cache"), []
+        # A team's store should fail before the work; a new one should not be made for a bad file.
+        if team_uri() or workspace.database.exists():
+            experiment = self._open_registry().experiment
+            with experiment.store.failing_clearly():
+                volatile = experiment.volatile_columns()
 
-    # The champion may have moved, so nothing from here on may fail the run.
-    with suppress(Exception):
-        create_markdown_artifact(story.as_markdown(run), "solver-comparison", "Solver comparison")
-    with suppress(Exception):
-        Cache(cache).prune()
-    return progress.result
+        with task_runner(settings.running.dask) as (runner, executor):
+            locate = partial(Dataset.open, data, settings.reading, cache, executor)
+            ingested = steps.ingest(locate, settings, volatile)
+
+            registry = self._open_registry()
+            checked = steps.check(_whole(ingested), registry, settings)
+            with registry.experiment.store.failing_clearly():
+                champion = registry.champion_version()
+            if checked.live and champion:
+                self.live = Night(origin.started, champion, checked.live, bool(checked.findings))
+            if checked.findings:
+                self._block(ingested, checked, origin)
+            if checked.volatile:  # once for each such column: the rows' sides must not rest on it
+                ingested = steps.ingest(locate, settings, volatile + checked.volatile)
+
+            choice = steps.features(_whole(ingested), _whole(checked), registry, settings)
+            if choice.rival:  # a new shape that does not win gives way to a refresh of the old one
+                choice = steps.contest(_whole(choice), _whole(ingested))
+            prepared = choice.prepared
+
+            is_routine = bool(deployment.id and champion and not choice.notes)
+            solvers = settings.running.chosen(is_routine=is_routine)
+            self.origin = origin = replace(origin, params=params | {"solvers": solvers})
+            checkpoint(f"Fitting {', '.join(solvers)}")
+            # Bound to a function, the problem travels whole, so Prefect is told its source.
+            solve = partial(try_solver, prepared=prepared, tuning=settings.tuning)
+            source = collect_task_run_inputs_sync(choice, max_depth=0)
+            submit = partial(runner.submit, steps.fit, dependencies={"solve": source})
+            with single_threaded_blas():
+                futures = [submit({"solver": each, "solve": solve}) for each in solvers]
+                attempts = [future.result() for future in futures]
+
+            fits = fits_among(attempts, prepared)
+            if all(fit.status == "diverged" for fit in fits):
+                self._give_up(ingested, fits, origin)
+            evaluation = steps.evaluate(list(map(_whole, fits)), _whole(ingested), wait_for=futures)
+        prepared.problem.forget_rows()
+        refitted = steps.refit(
+            _whole(evaluation), _whole(ingested), settings, checked.similar_levels, origin.folder
+        )
+        progress.model_file = origin.folder / "model" / MODEL_FILE
+
+        notices = [*prepared.notices, *checked.notices, *solver_notices(attempts)]
+        identity = gate.identity(evaluation.selected, ingested, settings, choice.specification)
+        assert progress.flow_run_id is not None
+        with registry.lock():
+            decision = steps.decide(
+                _whole(evaluation), _whole(refitted), registry, identity, _whole(choice)
+            )
+            run = Run(name, origin.when, ingested, evaluation, decision, notices, refitted)
+            report = steps.report(_whole(run), origin.folder, wait_for=[decision])
+            if decision.outcome == "unchanged":
+                progress.model_file = None
+            tracked = steps.track(
+                _whole(run),
+                registry,
+                _whole(origin),
+                identity,
+                _whole(checked),
+                _whole(choice),
+                partial(housekeeping.refuse_cancelled, progress.flow_run_id),
+                wait_for=[decision, report],
+            )
+        progress.model_file, progress.run = None, tracked.run
+        self._conclude(results.trained(*tracked))
+
+        # The champion may have moved, so only a forecast that was asked for may fail the run now.
+        with suppress(Exception):
+            summary = story.as_markdown(tracked.run)
+            create_markdown_artifact(summary, "solver-comparison", "Solver comparison")
+        with suppress(Exception):
+            Cache(cache).prune()
+        self._predict(ingested)
+
+    def _block(self, ingested: Ingested, checked: Review, origin: steps.Origin) -> NoReturn:
+        files = [finding.file for finding in checked.findings]
+        command = train_command(self.data, self.settings, files)
+        run_id, report = steps.track_block(
+            _whole(checked), self._open_registry(), _whole(origin), command
+        )
+        result = results.blocked(self.settings.name, run_id, ingested, checked, report, command)
+        self._conclude(result)
+        result["notices"] += self.notifier.update("run", alerts.blocked(result, checked.findings))
+        raise BlockedError(result)
+
+    def _give_up(self, ingested: Ingested, fits: list[Fit], origin: steps.Origin) -> NoReturn:
+        reason = "every solver diverged; lower `learning_rate`, or leave it out"
+        run_id, report = steps.track_failure(reason, self._open_registry(), _whole(origin))
+        self._conclude(results.diverged(self.settings.name, run_id, ingested, fits, reason, report))
+        with suppress(InputError):
+            self._predict(ingested)
+        raise InputError(reason)
+
+    def _record_failure(self, error: Exception) -> None:
+        """Only for a model that has a history, so that a typo leaves no experiment behind."""
+        if self.origin and self.registry and self.registry.experiment.exists():
+            steps.track_failure(_worded(error), self.registry, _whole(self.origin))
+
+    def _conclude(self, result: dict[str, Any]) -> None:
+        """Adds how the champion is doing, which is worth no failure."""
+        result |= {"live": self.live and results.live(self.live), **results.staleness(None)}
+        self.progress.result = result
+        with suppress(Exception):
+            stale = steps.watch(self._open_registry(), result["run_id"], _whole(self.live))
+            result |= results.staleness(stale)
+            alert = alerts.stale(result, result.get("command", self.command)) if stale else None
+            result["notices"] += self.notifier.update("stale", alert)
+
+    def _predict(self, ingested: Ingested) -> None:
+        if self.settings.afterwards.predict:
+            labels = [source.label for source in ingested.dataset.sources]
+            found = steps.predict(self._open_registry(), self.settings, _whole(labels))
+            self.progress.result["predictions"] = found
+
+
+def _worded(error: Exception) -> str:
+    is_plain = isinstance(error, InputError | ServiceError)
+    return redact(str(error) if is_plain else f"{type(error).__name__}: {error}")
 
 
 def _whole(value: T) -> T:

@@ -28,11 +28,13 @@ from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
 
 from linreg.base.errors import InputError, quoted, redact
+from linreg.training.forecast import refuse_output_among
 from linreg.training.settings import Training
 from linreg_flows import housekeeping, parameters, searches
 from linreg_flows.options import Scheduling
 from linreg_flows.pipeline import FLOW_NAME
 from linreg_flows.training import train
+from linreg_tasks.notifying import refuse_unusable
 from linreg_tasks.store import team_uri, worker_variables
 
 _POLL_SECONDS, _TEND_SECONDS = 3, 15
@@ -41,7 +43,13 @@ _POLL_SECONDS, _TEND_SECONDS = 3, 15
 def deployment_for(
     data: list[str], settings: Training, options: Mapping[str, Any], when: Scheduling
 ) -> RunnerDeployment:
-    for location in (*data, settings.running.dask or ""):
+    afterwards = settings.afterwards
+    if afterwards.notify:
+        refuse_unusable(afterwards.notify)
+        options = {**options, "notify": list(afterwards.notify)}
+    if afterwards.predict_output:
+        refuse_output_among([*data, *afterwards.predict], afterwards.predict_output)
+    for location in (*data, *afterwards.predict, settings.running.dask or ""):
         if redact(location) != location:
             raise InputError(
                 f"{redact(location)} holds credentials, which Prefect would store; "
@@ -75,6 +83,14 @@ def deployment_for(
     )
 
 
+def _store_parameters(deployment: RunnerDeployment) -> None:
+    """Those that are too long or too secret to stand in the deployment."""
+    given = deployment.parameters
+    given["data"] = parameters.deposit(given["data"])
+    if urls := given.get("notify"):
+        given["notify"] = parameters.lock_away(urls, deployment.name)
+
+
 def send_to_pool(deployment: RunnerDeployment) -> UUID:
     with get_client(sync_client=True) as client:
         try:
@@ -88,7 +104,7 @@ def send_to_pool(deployment: RunnerDeployment) -> UUID:
         raise InputError(
             "a worker's own folder does not last; set MLFLOW_TRACKING_URI to your team's server"
         )
-    deployment.parameters["data"] = parameters.deposit(deployment.parameters["data"])
+    _store_parameters(deployment)
     return UUID(str(deployment.apply()))
 
 
@@ -98,7 +114,7 @@ def serve(deployment: RunnerDeployment, api: str, on_ready: Callable[[], None]) 
     os.environ["PYTHONSAFEPATH"] = "1"  # keeps the workspace's own modules out of the runs' imports
     housekeeping.close_abandoned(FLOW_NAME)
     missed = _cancel_missed(deployment.name)
-    deployment.parameters["data"] = parameters.deposit(deployment.parameters["data"])
+    _store_parameters(deployment)
     runner = Runner(query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=None)
 
     async def run() -> None:

@@ -12,11 +12,19 @@ from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from linreg.base.parallel import is_stopping
+from linreg.training.commands import train_command
 from linreg.training.settings import Training, locations, model_name
 from linreg_flows import housekeeping
 from linreg_flows.cli.output import say
 from linreg_flows.parameters import for_display, withdraw
-from linreg_flows.pipeline import FLOW_NAME, BlockedError, Progress, run_pipeline
+from linreg_flows.pipeline import (
+    FLOW_NAME,
+    BlockedError,
+    Progress,
+    notifier_for,
+    run_pipeline,
+    tell_failure,
+)
 from linreg_flows.servers import prefect_api
 from linreg_flows.servers.child import ChildServer
 from linreg_tasks.environment import apply_defaults
@@ -89,6 +97,9 @@ def train(
     solvers: Any = None,
     accept: Any = None,
     dask: Any = None,
+    notify: Any = None,
+    predict: Any = None,
+    predict_output: Any = None,
     l2: Any = None,
     l1: Any = None,
     noise: Any = None,
@@ -136,9 +147,11 @@ def run_alone(
                     progress.flow_run_id, flow.task_runs, 2.5 if is_stopping() else 10
                 )
     except Exception as error:
+        if progress.flow_run_id is None:  # Prefect failed before the pipeline began
+            tell_failure(error, notifier_for(settings), train_command(data, settings))
         if not progress.result:
             raise
-        if not progress.run:
-            raise BlockedError(progress.result) from None
+        if progress.error:
+            raise progress.error from None
         progress.result["notices"].append(f"The run finished, but Prefect may not know: {error}.")
         return progress.result

@@ -44,8 +44,12 @@ def score_sources(
         yield pa.table([*table.columns, *added.columns], [*table.column_names, *added.column_names])
 
 
-def flagged_rows(table: pa.Table) -> int:
-    return int(pc.sum(pc.not_equal(table["flags"], ""), min_count=0).as_py())
+def counting(tables: Iterator[pa.Table], counts: dict[str, int]) -> Iterator[pa.Table]:
+    """Adds to the counts of `rows` and `flagged` rows as the scored tables pass."""
+    for table in tables:
+        counts["rows"] += len(table)
+        counts["flagged"] += pc.sum(pc.not_equal(table["flags"], ""), min_count=0).as_py()
+        yield table
 
 
 def _conformed(table: pa.Table, schema: pa.Schema, origin: str) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -73,7 +74,22 @@ def drawing(chart: Chart, x: str, y: str) -> Iterator[Axes]:
             text, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )  # type: ignore[no-untyped-call]
         svg = text.getvalue()
-        chart.svg = Markup(svg[svg.index("<svg") :])
+        chart.svg = Markup(_compact(svg[svg.index("<svg") :]))
+
+
+def _compact(svg: str) -> str:
+    """A report is stored every night. Text is left alone: its `<` is always escaped."""
+
+    def rounded(tag: re.Match[str]) -> str:
+        words = " ".join(tag[0].split())
+        return words if "scale(" in words else re.sub(r"(\d\.\d\d)\d+", r"\1", words)
+
+    def shared(marks: re.Match[str]) -> str:
+        return f"<g{marks[1]}>{marks[0].replace(marks[1], '')}</g>"
+
+    svg = re.sub(r">\s*\n\s*<", "><", re.sub(r"<(?:use|path) [^>]*>", rounded, svg))
+    svg = re.sub(r'<use [^>]*?( style="[^"]*")/>(?:<use [^>]*?\1/>)+', shared, svg)
+    return svg.replace("<use xlink:href", "<use href")
 
 
 def _tick(value: float) -> str:

@@ -89,8 +89,12 @@ def run_page(run: Run) -> str:
     )
 
 
-def blocked_page(name: str, started: str, findings: Sequence[Finding]) -> str:
-    return _render("blocked", name=name, started=started, findings=findings)
+def blocked_page(name: str, started: str, findings: Sequence[Finding], command: str = "") -> str:
+    return _render("blocked", name=name, started=started, findings=findings, command=command)
+
+
+def failed_page(name: str, started: str, reason: str) -> str:
+    return _render("failed", name=name, started=started, reason=reason)
 
 
 def with_history(page: str, runs: Sequence[PastRun]) -> str:

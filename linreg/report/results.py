@@ -1,8 +1,11 @@
 """Results as the JSON objects of the public interface."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
@@ -15,6 +18,7 @@ if TYPE_CHECKING:  # `fit` should not wait for these to load
     from linreg.training.backtest import Backtest
     from linreg.training.review import Review
     from linreg.training.run import Run
+    from linreg.training.staleness import Night
 
 Result = dict[str, Any]
 
@@ -129,19 +133,48 @@ def trained(run: "Run", run_id: str, version: int, champion: int | None, report:
     return {"run_id": run_id} | compared(run) | decision | registered
 
 
-def blocked(name: str, run_id: str, ingested: Ingested, review: "Review", report: Path) -> Result:
-    return {
-        "run_id": run_id,
-        "name": name,
-        **_data_facts(ingested),
-        "solvers": {},
-        "selected": None,
+def _without_model(name: str, run_id: str, ingested: Ingested, report: Path) -> Result:
+    empty: Result = {"solvers": {}, "selected": None, "version": None}
+    return {"run_id": run_id, "name": name, **_data_facts(ingested), **empty, "report": str(report)}
+
+
+def blocked(
+    name: str, run_id: str, ingested: Ingested, review: "Review", report: Path, command: str
+) -> Result:
+    return _without_model(name, run_id, ingested, report) | {
         "decision": "blocked",
         "reason": review.reason,
-        "version": None,
-        "report": str(report),
+        "command": command,
         "notices": [*map(str, review.findings), *ingested.notices],
     }
+
+
+def diverged(
+    name: str, run_id: str, ingested: Ingested, fits: list[Fit], reason: str, report: Path
+) -> Result:
+    unknown = dict.fromkeys(("gap", "train_rmse", "test_rmse", "test_mae", "test_r2"))
+    solvers = {
+        fit.solver: {"status": fit.status, "seconds": fit.seconds, "passes": fit.last.passes}
+        | unknown
+        for fit in fits
+    }
+    return _without_model(name, run_id, ingested, report) | {
+        "solvers": _plain(solvers),
+        "decision": "failed",
+        "reason": reason,
+        "notices": [*ingested.notices, *(notice for fit in fits for notice in fit.notices)],
+    }
+
+
+def live(night: "Night") -> Result:
+    """The error of the champion that a run found, on the rows that were new to that run."""
+    when = datetime.fromtimestamp(night.time, UTC).isoformat(timespec="seconds")
+    facts = {"time": when, "champion": night.champion, "blocked": night.is_blocked}
+    return _plain(facts | msgspec.to_builtins(night.error))
+
+
+def staleness(reason: str | None) -> Result:
+    return {"stale": reason is not None, "stale_reason": reason}
 
 
 def replayed(backtest: "Backtest", report: Path) -> Result:

@@ -22,6 +22,7 @@ HEADLINES = {
     "unchanged": "Nothing changed",
     "compared": "Solvers compared",
     "blocked": "Blocked by a data check",
+    "failed": "The run failed",
 }
 COMPARISON_HEADER = (
     "solver",

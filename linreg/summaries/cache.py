@@ -42,6 +42,14 @@ class Cache:
         self._folder.mkdir(parents=True, exist_ok=True)
         write_atomically(self._folder / key, _checksum(key, data) + data)
 
+    def supersede(self, series: str, key: str, value: object) -> None:
+        """Puts the newest entry of a series, and deletes the one before it."""
+        pointer = f"{series}-newest"
+        if (before := self.get(pointer, str)) not in (None, key):
+            (self._folder / str(before)).unlink(missing_ok=True)
+        self.put(key, value)
+        self.put(pointer, key)
+
     def keep(self, key: str) -> None:
         with contextlib.suppress(OSError):
             os.utime(f"{self._folder}/{key}")

@@ -51,7 +51,7 @@ def merged(
             members = dataset.run(own, Summary) if known else islice(fresh, len(run))
             part = Summary.merge(list(members), edges)
             if cache and len(run) > 1:
-                cache.put(key, part)
+                cache.supersede(own[0].key, key, part)
         elif cache:
             for job in own:
                 cache.keep(job.key)

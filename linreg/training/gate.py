@@ -32,9 +32,10 @@ class Champion(NamedTuple):
     model: Model
     specification: str
     usual_rmse: float
-    is_held: bool  # someone rolled back to it
+    is_held: bool  # someone rolled back to it, or moved the alias there
     train_rows: int = 0
     training_side: Model | None = None  # set where `model` was refitted on all rows
+    has_converged: bool = True
 
     @property
     def scored(self) -> Model:
@@ -55,6 +56,14 @@ class Decision:
     comparison: Comparison | None = None
     changes: list[Change] = field(default_factory=list)
     has_shrunk: bool = False  # most of the champion's rows are gone, perhaps by mistake
+    basis: "Basis | None" = None
+
+
+class Basis(NamedTuple):
+    """The registry as the gate saw it. Another workspace may change it before it is written."""
+
+    champion: int | None
+    newest: int
 
 
 class Identity(NamedTuple):
@@ -115,14 +124,25 @@ def identity(fit: Fit, ingested: Ingested, settings: Training, spec: str) -> Ide
     return Identity(spec, digest(spec, sides, how, files, *shape)[:16])
 
 
+def have_converged(*fits: Fit) -> bool:
+    return all(fit.status == "converged" for fit in fits)
+
+
 def decide(
     evaluation: Evaluation,
     spec: str,
     champion: Champion | None,
     identical: int | None,
     deleted_champion: int | None = None,
+    refitted: Fit | None = None,
 ) -> Decision:
     """`identical` is an existing version with the same signature."""
+    if not have_converged(evaluation.selected, refitted or evaluation.selected):
+        return Decision(
+            "kept" if identical is None else "unchanged",
+            f"The {evaluation.selected.solver} solver did not converge, so its model cannot be "
+            "champion; raise `max_epochs`, or use the default solvers.",
+        )
     if deleted_champion:  # even an identical version may have to take its place
         return _against_baseline(evaluation, f"It follows the deleted version {deleted_champion}")
     same = f"The data and settings are those of version {identical}"
@@ -160,10 +180,13 @@ def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> 
     shrunk = routine and rows < champion.train_rows / 2
     promoted, advice = False, " `linreg promote` would adopt it anyway."
     if champion.is_held:
-        reason = f"The champion was rolled back to {name}, and stays until `linreg promote` is run"
+        reason = f"The champion was rolled back or moved by hand to {name}, and stays "
+        reason += "until `linreg promote` is run"
         advice = ""
     elif suspects := _unasked_leaks(evaluation, design):
         reason = f"The new column {listed(suspects)} all but equals the target, and may be leakage"
+    elif not champion.has_converged and not shrunk:  # stopping early can win by luck
+        return _against_baseline(evaluation, f"The champion, {name}, had not converged")
     elif unable or (comparison is None and routine and not shrunk):
         return _against_baseline(
             evaluation, unable or "Too few held-out rows are known to be new to the champion"

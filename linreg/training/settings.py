@@ -22,6 +22,7 @@ from linreg.base.settings import (
 )
 
 SOLVER_NAMES: tuple[str, ...] = get_args(SolverName)
+SUMMARY_SOLVERS = ("analytic", "gd", "mle")  # they do not go back to the files
 _NAME = re.compile(r"\w(?:[\w. -]{0,58}\w)?")
 
 
@@ -33,7 +34,12 @@ class Naming(Struct, frozen=True):
 
 class Running(Struct, frozen=True):
     solvers: Annotated[
-        Names, option(f"Any of {', '.join(SOLVER_NAMES)}. Default: all.", "NAMES")
+        Names,
+        option(
+            f"Any of {', '.join(SOLVER_NAMES)}. "
+            "Default: all; on a schedule, mostly those that need no rows.",
+            "NAMES",
+        ),
     ] = ()
     accept: Annotated[Names, option("Train on a file that the data checks blocked.", "FILE")] = ()
     dask: Annotated[
@@ -47,11 +53,28 @@ class Running(Struct, frozen=True):
                     f"there is no solver {quoted(name)}; choose from {', '.join(SOLVER_NAMES)}"
                 )
 
-    def chosen(self) -> list[str]:
-        return list(dict.fromkeys(each_name(self.solvers) or SOLVER_NAMES))
+    def chosen(self, *, is_routine: bool = False) -> list[str]:
+        """A routine run is a scheduled one that has neither a new model nor a new shape."""
+        default = SUMMARY_SOLVERS if is_routine else SOLVER_NAMES
+        return list(dict.fromkeys(each_name(self.solvers) or default))
 
 
-TRAINING = (Roles, Holdout, Naming, Running, Objective, Tuning, Reading)
+class Afterwards(Struct, frozen=True):
+    notify: Annotated[
+        Names, option("An Apprise URL to tell of a blocked or failed run, or a stale model.", "URL")
+    ] = ()
+    predict: Annotated[Names, option("Rows to score with the champion afterwards.", "DATA")] = ()
+    predict_output: Annotated[str | None, option("The file for those predictions.", "FILE")] = None
+
+    def __post_init__(self) -> None:
+        if bool(self.predict) != bool(self.predict_output):
+            raise InputError("`predict` and `predict_output` go together; give both")
+
+    def __repr__(self) -> str:
+        return f"Afterwards(predict={self.predict}, predict_output={self.predict_output!r})"
+
+
+TRAINING = (Roles, Holdout, Naming, Running, Afterwards, Objective, Tuning, Reading)
 
 
 class Training(Struct, frozen=True):
@@ -62,6 +85,7 @@ class Training(Struct, frozen=True):
     objective: Objective
     tuning: Tuning
     reading: Reading
+    afterwards: Afterwards
 
     def __post_init__(self) -> None:
         if self.objective.noise != "normal" and "mle" not in self.running.chosen():
@@ -76,6 +100,13 @@ class Training(Struct, frozen=True):
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> "Training":
         refuse_unknown(options, TRAINING)
+        urls = options.get("notify") or ()
+        if not all(
+            isinstance(url, str) for url in (urls if isinstance(urls, list | tuple) else [urls])
+        ):
+            raise InputError("`notify` must be a URL, or a list of them")  # without showing it
+        if isinstance(output := options.get("predict_output"), os.PathLike):
+            options = {**options, "predict_output": os.fspath(output)}
         groups = [parse(field.type, options, backticked) for field in structs.fields(cls)[1:]]
         asked = cls(model_name(options), *groups)
         return structs.replace(asked, roles=asked.roles.settled(asked.objective))

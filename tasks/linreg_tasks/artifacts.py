@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import unquote, urlparse
 
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -48,6 +49,12 @@ class Artifacts:
     def upload(self, folder: Path) -> None:
         with self._repository() as files:
             files.log_artifacts(str(folder))
+
+    def on_disk(self, path: str) -> Path | None:
+        """The file itself, where the store is a folder that has it."""
+        url = urlparse(self.location)
+        file = Path(unquote(url.path) if url.scheme else self.location, path)
+        return file if url.scheme in ("", "file") and file.is_file() else None
 
     def delete(self, folder: str) -> None:
         with self._repository() as files:

@@ -25,6 +25,7 @@ COEFFICIENTS = "linreg.coefficients"
 _LEDGER_RUN = "linreg.ledger"
 _CHECKS, _LEDGER_FILE = "checks", "ledger.msgpack"
 _VOLATILE = "linreg.volatile"
+_TOLD = "linreg.told."
 _ACCEPTED = "linreg.accepted."
 
 
@@ -125,6 +126,17 @@ class Experiment:
     def accept(self, files: Iterable[tuple[str, str]]) -> None:
         for label, content in files:
             self._client.set_experiment_tag(self.id, _ACCEPTED + digest(label, content), label)
+
+    def told(self, topic: str) -> list[str]:
+        """The causes that people have been notified of."""
+        found = self._entity()
+        return list(json.loads(found.tags.get(_TOLD + topic, "[]"))) if found else []
+
+    def keep_told(self, topic: str, causes: list[str]) -> None:
+        self._client.set_experiment_tag(self.id, _TOLD + topic, json.dumps(causes))
+
+    def exists(self) -> bool:
+        return self._entity() is not None
 
     def _entity(self) -> Entity | None:
         return self._client.get_experiment_by_name(self.name)

@@ -16,6 +16,10 @@ STORE_ERRORS = (MlflowException, SQLAlchemyError, sqlite3.Error, OSError)
 DAMAGED = "restore it from a backup, or move its folder aside to start anew"
 
 
+class CancelledError(ServiceError):
+    """Someone cancelled the run in Prefect."""
+
+
 def unless_missing(get: Callable[..., T], *arguments: str) -> T | None:
     """Only the store's own word counts: a proxy's 404 or an outage is not an absence."""
     try:

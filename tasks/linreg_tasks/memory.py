@@ -19,7 +19,9 @@ def recall(registry: Registry, files: dict[str, str], accept: Sequence[str]) -> 
         notices = experiment.open()
         experiment.accept((label, files[label]) for label in named)
         with registry.lock():
-            registry.finish_interrupted()
+            registry.catch_up()
+            if restored := registry.restore():
+                notices.append(restored.reason)
             ledger, champion = _ledger(experiment, files, notices), registry.champion()
             if champion is None and (deleted := registry.champion_version()):
                 notices.append(

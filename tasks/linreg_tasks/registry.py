@@ -3,7 +3,7 @@
 import contextlib
 import getpass
 import json
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from filelock import FileLock
@@ -12,8 +12,9 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
 from linreg.base.errors import InputError, ServiceError, listed, quoted
 from linreg.model.fitted import Model
-from linreg.training.gate import Champion, Identity
+from linreg.training.gate import Basis, Champion, Decision, Identity, have_converged
 from linreg.training.run import Run
+from linreg.training.succession import Event, line_of
 from linreg_tasks.experiment import Experiment
 from linreg_tasks.faults import STORE_ERRORS, unless_missing
 from linreg_tasks.pyfunc import MODEL_FILE, TRAINING_SIDE_FILE
@@ -25,21 +26,7 @@ _NUMBERED_EVENT = f"{_EVENT}n"
 _HELD = "linreg.held"
 _SETTLED = "linreg.settled"
 
-
-@dataclass(frozen=True)
-class Event:
-    time: str
-    action: str  # promoted, kept, promote or rollback
-    version: int
-    previous: int | None
-    by: str
-    reason: str
-
-    @property
-    def holds(self) -> bool:
-        """Going back by hand holds the version; any other move ends a hold."""
-        went_back = self.action == "promote" and self.version < (self.previous or 0)
-        return self.action == "rollback" or went_back
+_POINTED = "linreg.champion"  # where linreg last put the alias; it outlasts that version
 
 
 class Registry:
@@ -75,7 +62,23 @@ class Registry:
             is_held=self.is_held(),
             train_rows=int(version.tags.get("train_rows", 0)),
             training_side=Model.from_json(side, f"version {number}") if side else None,
+            has_converged=self._has_converged(version),
         )
+
+    def _has_converged(self, version: ModelVersion) -> bool:
+        if "converged" in version.tags:
+            return bool(version.tags["converged"] == "True")
+        if not version.run_id or (run := self._store.run(version.run_id)) is None:
+            return True
+        # The first release noted it only on the solver's own run.
+        chosen = f"tags.mlflow.parentRunId = '{version.run_id}' and tags.selected = 'true'"
+        children = self._client.search_runs([run.info.experiment_id], chosen)
+        return all(child.data.tags.get("status") == "converged" for child in children)
+
+    def basis(self) -> Basis:
+        """The newest version is asked for first, so that no promotion falls between the two."""
+        settled = [int(each.version) for each in self.versions() if each.tags.get(_SETTLED) != "no"]
+        return Basis(self.champion_version(), max(settled, default=0))
 
     def identical_version(self, signature: str) -> int | None:
         found = self.versions(f" and tags.signature = '{signature}'")
@@ -105,15 +108,23 @@ class Registry:
             )
         return Model.from_json(data, where)
 
-    def carry_out(self, run: Run, identity: Identity, parent: RunInfo) -> int:
-        """Registers and promotes as the gate decided, under its lock. Gives the model's version."""
-        decision, evaluation, before = run.decision, run.evaluation, self.champion_version()
+    def carry_out(self, run: Run, identity: Identity, parent: RunInfo) -> tuple[int, Decision]:
+        """Registers and promotes as the gate decided, unless another workspace came first."""
+        decision, evaluation = run.decision, run.evaluation
+        assert decision.basis is not None
+        before = decision.basis.champion
         if identical := self.identical_version(identity.signature):
+            if decision.outcome == "promoted" and (now := self.champion_version()) != before:
+                return identical, replace(decision, outcome="unchanged", reason=_lost_race(now))
             if decision.outcome == "promoted":
                 self._move(_event("promoted", identical, before, decision.reason))
-            return identical
+            return identical, decision
         if self._model() is None:
-            self._client.create_registered_model(self.name)
+            try:
+                self._client.create_registered_model(self.name)
+            except STORE_ERRORS:
+                if self._model() is None:  # or else another workspace has just made it
+                    raise
         facts = identity._asdict() | {
             "solver": evaluation.selected.solver,
             "train_rmse": evaluation.selected_errors.train.rmse,
@@ -122,53 +133,107 @@ class Registry:
             "decision": decision.outcome,
             "reason": decision.reason,
             "replaces": before or "",
+            "follows": decision.basis.newest,
+            "converged": have_converged(evaluation.selected, run.refitted),
             _SETTLED: "no",
         }
         tags, source = {k: str(v) for k, v in facts.items()}, f"{parent.artifact_uri}/model"
         version = self._client.create_model_version(self.name, source, parent.run_id, tags)
-        self._settle(version)
-        return int(version.version)
+        if lost := self._settle(version):
+            decision = replace(decision, outcome="kept", reason=lost)
+        return int(version.version), decision
 
-    def finish_interrupted(self) -> None:
-        """Completes a registration that a kill cut off between the version and its alias."""
+    def catch_up(self) -> None:
+        """Completes a registration that a kill cut off, and records a move made in MLflow."""
         for version in self.versions(f" and tags.`{_SETTLED}` = 'no'"):
             self._settle(version)
+        if event := self._move_by_hand(self._recorded_events()):
+            self._hold(str(event.version))
+            self._record(event)
+            self._client.set_registered_model_tag(self.name, _POINTED, str(event.version))
 
-    def _settle(self, version: ModelVersion) -> None:
-        tags, number = version.tags, int(version.version)
+    def restore(self) -> Event | None:
+        """If the champion was deleted, the last one before it that is left takes its place."""
+        current = self.champion_version()
+        if current and not self._is_purged(self.version(current)):
+            return None
+        if (number := self._last_of_line(but=current)) is None:
+            return None
+        lost = current or self._pointed()
+        what = (
+            f"The champion, version {lost}, was deleted"
+            if lost not in (None, number)
+            else "The alias was deleted"
+        )
+        return self._move(
+            _event("restored", number, lost, f"{what}, so version {number} took its place.")
+        )
+
+    def _settle(self, version: ModelVersion) -> str | None:
+        """Gives the reason, if it has lost a race for the alias."""
+        tags, number, lost = dict(version.tags), int(version.version), None
         previous = int(tags["replaces"]) if tags["replaces"] else None
         if not any(key.startswith(_EVENT) for key in tags):
+            if tags["decision"] == "promoted" and (lost := self._race(number, previous, tags)):
+                tags |= {"reason": lost, "decision": "kept"}
+                for key in ("reason", "decision"):
+                    self._client.set_model_version_tag(self.name, str(number), key, tags[key])
             self._record(_event(tags["decision"], number, previous, tags["reason"]))
         if tags["decision"] == "promoted" and self.champion_version() == previous:
             self._point_at(number)
         with contextlib.suppress(*STORE_ERRORS):  # settling it again does no harm
             self._client.set_model_version_tag(self.name, str(number), _SETTLED, "yes")
+        return lost
+
+    def _race(self, number: int, previous: int | None, tags: dict[str, str]) -> str | None:
+        """MLflow numbers versions one at a time, so the later of two rivals sees the earlier."""
+        if (now := self.champion_version()) not in (previous, number):
+            return _lost_race(now)
+        for between in range(int(tags.get("follows", number)) + 1, number):
+            rival = unless_missing(self._client.get_model_version, self.name, str(between))
+            if rival and between != previous and rival.tags.get("decision") == "promoted":
+                return _lost_race(between)
+        return None
+
+    def _move_by_hand(self, recorded: list[Event]) -> Event | None:
+        """The alias is neither where the trail ends, nor where linreg last put it."""
+        alias, pointed = self.champion_version(), self._pointed()
+        last = next((each.version for each in recorded[::-1] if each.action != "kept"), None)
+        if alias is None or alias == pointed:
+            return None
+        # Deleting a version deletes its events, so the trail may end early.
+        if alias == last and (pointed is None or pointed in {each.version for each in recorded}):
+            return None
+        event = _event("moved", alias, pointed or last, "The alias was moved by hand in MLflow.")
+        return replace(event, by="someone")
+
+    def _pointed(self) -> int | None:
+        model = self._model()
+        return int(model.tags[_POINTED]) if model and _POINTED in model.tags else None
+
+    def _last_of_line(self, but: int | None) -> int | None:
+        left = {int(version.version): version for version in self.versions()}
+        earlier = (each for each in line_of(self.events())[::-1] if each != but and each in left)
+        return next((each for each in earlier if not self._is_purged(left[each])), None)
 
     def promote(self, number: int, reason: str) -> Event:
         with self.lock():
-            self.finish_interrupted()
+            self.catch_up()
             return self._move(_event("promote", number, self.champion_version(), reason))
 
     def rollback(self, reason: str) -> Event:
         with self.lock():
-            self.finish_interrupted()
+            self.catch_up()
             current = self.champion_version()
-            others = {int(version.version): version for version in self.require_versions()}
-            others.pop(current or 0, None)
-            line: list[int] = []  # the champions that led here, less those rolled back
-            for event in self.events():
-                if event.action == "rollback" and event.version in line:
-                    del line[len(line) - line[::-1].index(event.version) :]
-                elif event.action != "kept":
-                    line.append(event.version)
-            for number in reversed(line):
-                if number in others and not self._is_purged(others[number]):
-                    return self._move(_event("rollback", number, current, reason))
+            self.require_versions()
+            if number := self._last_of_line(but=current):
+                return self._move(_event("rollback", number, current, reason))
             raise InputError(f"model {quoted(self.name)} has no earlier champion to roll back to")
 
     def is_held(self) -> bool:
         model = self._model()
-        return bool(model and model.tags.get(_HELD) == str(model.aliases.get(ALIAS)))
+        is_noted = model and model.tags.get(_HELD) == str(model.aliases.get(ALIAS))
+        return bool(is_noted or self._move_by_hand(self._recorded_events()))
 
     def require_versions(self) -> list[ModelVersion]:
         if versions := self.versions():
@@ -178,6 +243,11 @@ class Registry:
         raise InputError(f"there is no registered model {quoted(self.name)}{known}")
 
     def events(self) -> list[Event]:
+        """With a move by hand that no run has recorded yet."""
+        recorded = self._recorded_events()
+        return [*recorded, *filter(None, [self._move_by_hand(recorded)])]
+
+    def _recorded_events(self) -> list[Event]:
         return [event for _, event in self._numbered_events()]
 
     def _numbered_events(self) -> list[tuple[int, Event]]:
@@ -232,9 +302,19 @@ class Registry:
         except STORE_ERRORS:
             if self.champion_version() != number:  # or else only the answer was lost
                 raise
+        with contextlib.suppress(*STORE_ERRORS):
+            self._client.set_registered_model_tag(self.name, _POINTED, str(number))
 
     def _model(self) -> RegisteredModel | None:
         return unless_missing(self._client.get_registered_model, self.name)
+
+
+def _lost_race(champion: int | None) -> str:
+    rival = f"made version {champion} champion" if champion else "removed the champion"
+    return (
+        f"It lost a race: another workspace or person {rival} while this run was deciding. "
+        "`linreg promote` would adopt it anyway."
+    )
 
 
 def _event(action: str, number: int, previous: int | None, reason: str) -> Event:

@@ -3,14 +3,15 @@
 import secrets
 import shutil
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from prefect import get_run_logger
 
-from linreg.base.errors import ServiceError
+from linreg.base.errors import InputError, ServiceError, quoted
 from linreg.base.parallel import checkpoint
 from linreg.base.storage import writing
 from linreg.fitting import Fit
@@ -20,16 +21,21 @@ from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested
 from linreg.training import gate, holdout, reshaping
 from linreg.training import refit as refitting
+from linreg.training.forecast import forecast
 from linreg.training.ledger import digests_of
 from linreg.training.reshaping import Choice
 from linreg.training.review import Review, review
 from linreg.training.run import Run
 from linreg.training.settings import Training
-from linreg_tasks import pyfunc, shape_notes, tracking
+from linreg.training.staleness import Night
+from linreg_tasks import pyfunc, shape_notes, tracking, watching
+from linreg_tasks.artifacts import Artifacts
 from linreg_tasks.declaring import step
 from linreg_tasks.memory import recall
 from linreg_tasks.registry import Registry
 from linreg_tasks.workspace import Workspace
+
+_REPORTS_KEPT = 10
 
 
 def _say(message: str) -> None:
@@ -115,14 +121,21 @@ def refit(
 
 @step("gate", "compare with champion")
 def decide(
-    evaluation: holdout.Evaluation, registry: Registry, identity: gate.Identity, choice: Choice
+    evaluation: holdout.Evaluation,
+    refitted: Fit,
+    registry: Registry,
+    identity: gate.Identity,
+    choice: Choice,
 ) -> gate.Decision:
     with registry.experiment.store.failing_clearly():
-        registry.finish_interrupted()
+        registry.catch_up()
+        basis = registry.basis()
         champion, identical = registry.champion(), registry.identical_version(identity.signature)
         deleted = None if champion else registry.champion_version()
-    decision = gate.decide(evaluation, identity.specification, champion, identical, deleted)
-    decision = replace(decision, reason=f"{decision.reason} {choice.remark}".strip())
+    decision = gate.decide(
+        evaluation, identity.specification, champion, identical, deleted, refitted
+    )
+    decision = replace(decision, reason=f"{decision.reason} {choice.remark}".strip(), basis=basis)
     if evaluation.seasonal and evaluation.seasonal.wins:
         decision = replace(decision, reason=f"{decision.reason} {evaluation.seasonal}")
     _say(f"{decision.outcome}: {decision.reason}")
@@ -132,6 +145,10 @@ def decide(
 @step("report", "write report")
 def report(run: Run, folder: Path) -> Path:
     checkpoint("Writing the report")
+    return _write_report(run, folder)
+
+
+def _write_report(run: Run, folder: Path) -> Path:
     with writing(folder):
         (path := folder / "report.html").write_text(pages.run_page(run), "utf-8")
         tracking.write_tables(run, folder)
@@ -159,6 +176,14 @@ class Origin:
         return cls(now.timestamp(), f"{now:%Y-%m-%d %H:%M} UTC", title, folder, params, tags)
 
 
+class Tracked(NamedTuple):
+    run: Run  # with the decision that was carried out
+    run_id: str
+    version: int
+    champion: int | None
+    report: Path
+
+
 @step("track", "track and register in MLflow")
 def track(
     run: Run,
@@ -167,24 +192,34 @@ def track(
     identity: gate.Identity,
     checked: Review,
     choice: Choice,
-) -> tuple[str, int, int | None]:
-    """The MLflow run's id, the model's version and the champion's."""
+    refuse_cancelled: Callable[[], None],
+) -> Tracked:
     checkpoint("Tracking in MLflow")
-    experiment, folder = registry.experiment, origin.folder
-    decision, is_carried_out = run.decision, False
+    experiment, folder, is_carried_out = registry.experiment, origin.folder, False
     tags = {**origin.tags, **identity._asdict(), **tracking.run_tags(run)}
+    if run.decision.outcome == "unchanged":  # MLflow has this model already
+        shutil.rmtree(folder / "model", ignore_errors=True)
     try:
         with (
             experiment.store.failing_clearly(),
             tracking.open_run(experiment, origin.title, tags, origin.started) as parent,
         ):
+            files = experiment.store.artifacts(parent.artifact_uri)
             tracking.log_run(experiment, parent, run, origin.params, folder)
+            refuse_cancelled()
             if ledger := checked.next_ledger(run):
                 experiment.keep_ledger(parent.run_id, ledger, run.ingested.schema.volatile)
-            before = registry.champion_version()
-            version = registry.carry_out(run, identity, parent)
-            is_carried_out = True
-            if choice.notes:  # only now, so that a run cut short searches again
+            champion = registry.champion_version()
+            version, decision = registry.carry_out(run, identity, parent)
+            is_carried_out, champion = True, version if decision.outcome == "promoted" else champion
+            if decision is not run.decision:
+                run, champion = replace(run, decision=decision), registry.champion_version()
+                _write_report(run, folder)
+                files.upload(folder)
+                description = story.as_markdown(run)[:5000]
+                experiment.store.client.set_tag(parent.run_id, tracking.DESCRIPTION, description)
+            # Only now, so that a search whose model had no fair chance is made again.
+            elif choice.notes and gate.have_converged(run.evaluation.selected, run.refitted):
                 shape_notes.write(experiment, choice.asked, choice.notes)
             tracking.log_decision(
                 experiment, parent.run_id, decision.outcome, decision.reason, version
@@ -193,25 +228,75 @@ def track(
         if not is_carried_out:
             raise
         run.notices.append(f"The decision was carried out, but its run was left open: {error}.")
-    shutil.rmtree(folder / "model", ignore_errors=True)  # MLflow has it now
-    return parent.run_id, version, version if decision.outcome == "promoted" else before
+    return Tracked(run, parent.run_id, version, champion, _tidy(folder, files))
+
+
+def _tidy(folder: Path, files: Artifacts) -> Path:
+    """Removes a run's folder, which MLflow has now. Gives a report that a browser can open."""
+    report = folder / "report.html"
+    with suppress(OSError):
+        if (stored := files.on_disk(report.name)) is None:
+            reports = Workspace.here().folder("reports", folder.parent.name)
+            for old in sorted(reports.glob("*.html"))[: 1 - _REPORTS_KEPT]:
+                old.unlink()
+            stored = report.replace(reports / f"{folder.name}.html")
+        shutil.rmtree(folder, ignore_errors=True)
+        return stored
+    return report
 
 
 @step("track", "record the block in MLflow")
-def track_block(checked: Review, registry: Registry, origin: Origin) -> tuple[str, Path]:
+def track_block(
+    checked: Review, registry: Registry, origin: Origin, command: str
+) -> tuple[str, Path]:
+    page = pages.blocked_page(registry.name, origin.when, checked.findings, command)
+    return _track_stop(registry, origin, "blocked", checked.reason, page)
+
+
+@step("track", "record the failure in MLflow")
+def track_failure(reason: str, registry: Registry, origin: Origin) -> tuple[str, Path]:
+    page = pages.failed_page(registry.name, origin.when, reason)
+    return _track_stop(registry, origin, "failed", reason, page)
+
+
+def _track_stop(
+    registry: Registry, origin: Origin, outcome: str, reason: str, page: str
+) -> tuple[str, Path]:
     """The MLflow run's id, and the report."""
-    experiment, folder, reason = registry.experiment, origin.folder, checked.reason
+    experiment, folder = registry.experiment, origin.folder
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        page = pages.blocked_page(experiment.name, origin.when, checked.findings)
-        (path := folder / "report.html").write_text(page, "utf-8")
-    description = f"**{story.HEADLINES['blocked']}.** {formatting.markdown(reason)}"
+        (folder / "report.html").write_text(page, "utf-8")
+    description = f"**{story.HEADLINES[outcome]}.** {formatting.markdown(reason)}"
     tags = {**origin.tags, tracking.DESCRIPTION: description}
     with (
         experiment.store.failing_clearly(),
         tracking.open_run(experiment, origin.title, tags, origin.started, "FAILED") as run,
     ):
         tracking.log_values(experiment, run.run_id, origin.params, [])
-        experiment.store.artifacts(run.artifact_uri).upload(folder)
-        tracking.log_decision(experiment, run.run_id, "blocked", reason, None)
-    return run.run_id, path
+        (files := experiment.store.artifacts(run.artifact_uri)).upload(folder)
+        tracking.log_decision(experiment, run.run_id, outcome, reason, None)
+    return run.run_id, _tidy(folder, files)
+
+
+@step("watch", "watch the champion")
+def watch(registry: Registry, run_id: str, night: Night | None) -> str | None:
+    """Records the live error, and says why the champion is stale, if it is."""
+    experiment = registry.experiment
+    with experiment.store.failing_clearly():
+        if night:
+            watching.record(experiment, run_id, night)
+        if stale := watching.staleness(registry, watching.nights(experiment, latest_only=True)):
+            experiment.store.client.set_tag(run_id, "stale", stale)
+            _say(stale)
+    return stale
+
+
+@step("predict", "predict with the champion", reads=True)
+def predict(registry: Registry, settings: Training, trained_on: Sequence[str]) -> dict[str, Any]:
+    checkpoint("Predicting")
+    with registry.experiment.store.failing_clearly():
+        if (number := registry.champion_version()) is None:
+            raise InputError(f"model {quoted(registry.name)} has no champion to predict with")
+        model = registry.load(registry.version(number))
+    return forecast(model, settings, trained_on) | {"version": number}

@@ -22,7 +22,7 @@ from linreg.report.formatting import spreadsheet_text
 from linreg.training.holdout import SplitErrors
 from linreg.training.run import Run
 from linreg_tasks.experiment import COEFFICIENTS, OWNER, Experiment
-from linreg_tasks.faults import STORE_ERRORS
+from linreg_tasks.faults import STORE_ERRORS, CancelledError
 from linreg_tasks.workspace import owner
 
 DESCRIPTION = "mlflow.note.content"
@@ -46,9 +46,8 @@ def open_run(
         raise  # the store is in trouble; the next run closes this one
     except BaseException as error:
         with suppress(*STORE_ERRORS):
-            client.set_terminated(
-                info.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
-            )
+            has_failed = isinstance(error, Exception) and not isinstance(error, CancelledError)
+            client.set_terminated(info.run_id, "FAILED" if has_failed else "KILLED")
         raise
     client.set_terminated(info.run_id, ending)
 
@@ -110,7 +109,7 @@ def log_run(
     }
     if comparison := run.decision.comparison:
         figures["change_against_champion"] = comparison.change
-    log_values(experiment, parent.run_id, params, _metrics(figures))
+    log_values(experiment, parent.run_id, params, metrics_of(figures))
     files = [source.label for source in ingested.sources]
     source = json.dumps({"uri": files[0], "files": len(files)})
     dataset = Dataset(run.name, ingested.fingerprint(), "local", source)
@@ -129,7 +128,7 @@ def log_run(
                 "seconds": fit.seconds,
                 "passes": fit.last.passes,
             }
-            metrics = _metrics(own | fit.solution.details) + _curves(fit)
+            metrics = metrics_of(own | fit.solution.details) + _curves(fit)
             log_values(experiment, child.run_id, {"solver": name, **params}, metrics)
     experiment.store.artifacts(parent.artifact_uri).upload(folder)
 
@@ -166,7 +165,7 @@ def _error_figures(both: SplitErrors) -> dict[str, float]:
     }
 
 
-def _metrics(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
+def metrics_of(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
     now = int(time.time() * 1000)
     return [
         Metric(key, float(value), now, step)
@@ -178,5 +177,5 @@ def _metrics(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
 def _curves(fit: Fit) -> list[Metric]:
     """A step is a pass over the data, so that the solvers' curves overlay."""
     whole = [step for step in fit.solution.trace if float(step.passes).is_integer()]
-    curves = (_metrics({"loss": step.loss, "gap": step.gap}, int(step.passes)) for step in whole)
+    curves = (metrics_of({"loss": step.loss, "gap": step.gap}, int(step.passes)) for step in whole)
     return list(chain.from_iterable(curves))

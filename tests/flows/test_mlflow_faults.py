@@ -189,7 +189,7 @@ def test_training_goes_on_after_the_champions_run_is_collected():
     Path("days/003.csv").unlink()
     result = night().json
     assert (result["decision"], result["champion"]) == ("promoted", 4)
-    assert result["reason"].startswith("It follows the deleted version 3")
+    assert "not meaningfully worse than version 1" in result["reason"]
     assert "version 3, was deleted" in " ".join(result["notices"])
     assert linreg("predict", "price", "days").status == 0
     assert linreg("rollback", "price", "--json").json["champion"] == 1

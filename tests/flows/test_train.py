@@ -63,7 +63,11 @@ def test_a_run_can_be_read_back_from_mlflow_and_prefect(api, monkeypatch):
     assert needs["build features"] == {"ingest", "check new data"}
     assert needs["fit gd"] == {"build features"}
     assert needs["evaluate on held-out rows"] >= {f"fit {name}" for name in SOLVERS}
-    assert needs["compare with champion"] == {"build features", "evaluate on held-out rows"}
+    assert needs["compare with champion"] == {
+        "build features",
+        "evaluate on held-out rows",
+        "refit on all rows",
+    }
     assert needs["track and register in MLflow"] >= {"compare with champion", "write report"}
     assert "minibatch" in read_prefect(api, "artifacts", **of_run)[0]["data"]
 

@@ -6,13 +6,14 @@ import importlib
 import os
 import threading
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import Timeout
 
-from linreg.base.errors import InputError, ServiceError, redact
+from linreg.base.errors import InputError, ServiceError, number, redact
 from linreg.training.settings import Training, locations
 from linreg_flows.cli import process
 from linreg_flows.cli.output import progress, say, show, show_json
@@ -41,8 +42,10 @@ def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
         with process.importing():
             from linreg.sources.files import discover
 
-            if local := [location for location in data if "://" not in location]:
-                discover(local)  # a missing file shows before any server or store is touched
+            has_record = os.environ.get("MLFLOW_TRACKING_URI") or Workspace.here().database.exists()
+            local = [location for location in data if "://" not in location]
+            if local and not (has_record or settings.delivery.notify):
+                discover(local)  # with nobody to tell, a missing file needs no server or store
             team = prefect_api.team_url()
             if server and team:
                 server.stop()
@@ -59,17 +62,23 @@ def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
             """Prefect would wait for minutes. Training needs no server, so it finishes first."""
             while not over.locked():
                 time.sleep(2)
-                fault = reached.result and prefect_api.unreachable(url)
+                fault = reached.is_over and prefect_api.unreachable(url)
                 if fault and over.acquire(blocking=False):
                     say(f"The run finished, but {fault}")
-                    this.leave(_show_outcome(reached, as_json))
+                    status = 1
+                    try:
+                        status = _show_outcome(reached, as_json)
+                    finally:
+                        this.leave(status)
 
         if team:
             watch = partial(contextvars.copy_context().run, leave_if_server_is_lost, team)
             threading.Thread(target=watch, daemon=True).start()
         try:
-            with contextlib.suppress(pipeline.BlockedError):
-                training.run_alone(data, settings, options, reached, server)
+            training.run_alone(data, settings, options, reached, server)
+        except Exception:
+            if not reached.result:
+                raise
         finally:
             over.acquire()  # only one thread tells the outcome
     return _show_outcome(reached, as_json)
@@ -80,9 +89,19 @@ def _show_outcome(reached: "Progress", as_json: bool) -> int:
         show_json(reached.result)
     elif reached.run:
         _show_run(reached.run, reached.result)
+    result = reached.result
+    if result["decision"] == "blocked":
+        say(f"Blocked: {result['reason']}")
     if not reached.run:
-        say(f"Blocked: {reached.result['reason']}")
-    return 0 if reached.run else BLOCKED
+        say(f"Report: {os.path.relpath(result['report'], Path.cwd())}")
+        if result["stale"]:
+            say(result["stale_reason"])
+    if result["decision"] == "blocked":
+        say(f"If the data are right, accept them with:\n{result['command']}")
+        return BLOCKED
+    if reached.error:
+        raise reached.error
+    return 0
 
 
 def _show_run(run: "Run", result: dict[str, Any]) -> None:
@@ -106,8 +125,24 @@ def _show_run(run: "Run", result: dict[str, Any]) -> None:
         *terminal.notes(result["notices"]),
         line(story.verdict(run)[0]),
         line(f"{story.HEADLINES[run.decision.outcome]}. {run.decision.reason}{version}", "bold"),
+        *map(line, _aftermath(result)),
         line(f"Report: {os.path.relpath(result['report'], Path.cwd())}"),
     )
+
+
+def _aftermath(result: dict[str, Any]) -> Iterator[str]:
+    if live := result["live"]:
+        held = (
+            f", and its 90% intervals held {live['coverage']:.0%}"
+            if live["coverage"] is not None
+            else ""
+        )
+        rows, rmse = live["rows"], number(live["rmse"])
+        yield f"On {rows:,} new rows, version {live['champion']} had an RMSE of {rmse}{held}."
+    if result["stale"]:
+        yield result["stale_reason"]
+    if scored := result.get("predictions"):
+        yield f"Version {scored['version']} scored {scored['rows']:,} rows into {scored['output']}."
 
 
 def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> None:

@@ -1,6 +1,5 @@
 """The commands that need neither Prefect nor, for a model file, MLflow."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -68,27 +67,20 @@ def predict(
     for notice in (notice for file in files for notice in file.notices):
         say(notice)
     counts = {"rows": 0, "flagged": 0}
-
-    def counted() -> Iterator[pa.Table]:
-        for table in scoring.score_sources(
-            model, files, parse(Reading, options), interval, explain
-        ):
-            counts["rows"] += len(table)
-            counts["flagged"] += scoring.flagged_rows(table)
-            yield table
-
+    scored = scoring.score_sources(model, files, parse(Reading, options), interval, explain)
+    tables = scoring.counting(scored, counts)
     if as_json and not output:
         added = ["prediction", "flags", *(["lower", "upper"] if interval else [])]
         added += model.attribution().names if explain else []
-        columns = pa.concat_tables(table.select(added) for table in counted()).to_pydict()
+        columns = pa.concat_tables(table.select(added) for table in tables).to_pydict()
         show_json(counts | columns)
         return
     if output:
         with progress("Predicting"):
-            writing.write(counted(), output)
+            writing.write(tables, output)
     else:
         with printing():
-            writing.write(counted(), None)
+            writing.write(tables, None)
     if as_json:
         show_json(counts | {"output": str(output)})
     elif output or counts["flagged"]:

@@ -41,9 +41,15 @@ def load_registered(reference: str) -> Model:
 
 
 def history(name: str, as_json: bool) -> None:
+    from linreg.report import results
+    from linreg_tasks import watching
+
     with _registry(name) as registry:
         found, events = registry.require_versions(), registry.events()
         champion, held = registry.champion_version(), registry.is_held()
+        nights = watching.nights(registry.experiment)
+        stale = watching.staleness(registry, nights)
+    live = list(map(results.live, nights))
     versions: list[dict[str, Any]] = [
         {
             "version": int(each.version),
@@ -59,7 +65,8 @@ def history(name: str, as_json: bool) -> None:
         for each in found
     ]
     if as_json:
-        state = {"name": name, "champion": champion, "held": held}
+        state = {"name": name, "champion": champion, "held": held, "live": live}
+        state |= results.staleness(stale)
         show_json(state | {"versions": versions, "events": list(map(asdict, events))})
         return
     from linreg.report.terminal import line, table
@@ -82,8 +89,35 @@ def history(name: str, as_json: bool) -> None:
     ]
     show(table(header, rows, left=4, bold=f"{champion} (champion)"))
     show(line("\nAudit trail", "bold"), *map(line, trail))
+    if live:
+        header_live = (
+            "run",
+            "worst group",
+            "version",
+            "rows",
+            "RMSE",
+            "bias",
+            "90% intervals held",
+        )
+        show(line("\nLive error, on rows that came after training", "bold"))
+        show(table(header_live, map(_live_row, live[-_LISTED:]), left=2))
+    if stale:
+        show(line(stale, "yellow"))
     if held:
         show(line(_hold_notice(name, champion), "yellow"))
+
+
+def _live_row(night: dict[str, Any]) -> tuple[str, ...]:
+    worst = night["worst"][0] if night["worst"] else None
+    return (
+        night["time"][:16].replace("T", " ") + " (blocked)" * night["blocked"],
+        f"{worst['level']} (RMSE {number(worst['rmse'])})" if worst else "",
+        str(night["champion"]),
+        f"{night['rows']:,}",
+        number(night["rmse"]),
+        number(night["bias"]),
+        "–" if night["coverage"] is None else f"{night['coverage']:.0%}",
+    )
 
 
 def _hold_notice(name: str, version: int | None) -> str:
