@@ -61,10 +61,13 @@ def refuse_cancelled(flow_run_id: UUID) -> None:
             return
     except Exception:
         return
-    message = "the run was cancelled in Prefect, so nothing was registered"
+    mark_cancelled(flow_run_id)  # from Cancelling, Prefect would not let the flow end
+    raise CancelledError("the run was cancelled in Prefect, so nothing was registered")
+
+
+def mark_cancelled(flow_run_id: UUID) -> None:
     with contextlib.suppress(Exception), get_client(sync_client=True) as client:
-        client.set_flow_run_state(flow_run_id, Cancelled(message=message), force=True)
-    raise CancelledError(message)
+        client.set_flow_run_state(flow_run_id, Cancelled(), force=True)
 
 
 def _end_with_scheduler(tags: Iterable[str]) -> None:

@@ -28,6 +28,7 @@ from linreg_flows.pipeline import (
 from linreg_flows.servers import prefect_api
 from linreg_flows.servers.child import ChildServer
 from linreg_tasks.environment import apply_defaults
+from linreg_tasks.faults import CancelledError
 
 
 def _run_name() -> str:
@@ -45,6 +46,11 @@ def _print_scheduled_outcome(flow: Any, flow_run: Any, state: Any) -> None:
         say(f"{flow_run.name}: {text}")
 
 
+def _stay_cancelled(flow: Any, flow_run: Any, state: Any) -> None:
+    if isinstance(state.result(raise_on_failure=False), CancelledError):
+        housekeeping.mark_cancelled(flow_run.id)
+
+
 class TrainingFlow(Flow[..., dict[str, Any]]):
     """Brings its own server when none is set, and stores no credentials with its parameters."""
 
@@ -59,7 +65,7 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
             persist_result=False,
             validate_parameters=False,
             on_completion=[_print_scheduled_outcome],
-            on_failure=[_print_scheduled_outcome],
+            on_failure=[_stay_cancelled, _print_scheduled_outcome],
         )
 
     def __call__(self, data: Any = None, target: Any = None, **options: Any) -> Any:  # type: ignore[override]
