@@ -1,0 +1,219 @@
+"""The groups' part of a fit: their deviations, errors, standard errors and intervals."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from linreg.base.arrays import Floats
+from linreg.base.settings import Tuning
+from linreg.grouping.algebra import diagonals, inner, solved, times
+from linreg.grouping.problem import GroupProblem, change_in_squares, squares_by_group
+from linreg.grouping.solving import solve
+from linreg.inference.calibrating import calibrate
+from linreg.model.calibration import Calibration
+from linreg.model.explanation import Explanation
+from linreg.model.fitted import Model
+from linreg.model.groups import Groups, GroupSpread, group_codes
+from linreg.solvers.problem import Solution, Status, Step
+from linreg.summaries.errors import squared_error
+from linreg.summaries.groups import ONE
+from linreg.terms.rows import Rows
+
+_STATUSES: tuple[Status, ...] = ("converged", "not_converged", "diverged")
+_FEWEST_ROWS = 3
+
+
+@dataclass(eq=False)
+class GroupFit:
+    problem: GroupProblem
+    estimates: Floats  # the pooled model's
+    point: Floats
+
+    @classmethod
+    def of(
+        cls, name: str, problem: GroupProblem, estimates: Floats, pooled: Solution, tuning: Tuning
+    ) -> "GroupFit":
+        """The pooled solution's status and trace come to cover the groups too."""
+        pulls, squares = problem.pulls(problem.base_of(estimates))
+        best = solved(problem.whitening, pulls)
+        if pooled.status == "diverged":
+            return cls(problem, estimates, best)
+        rows = problem.pooled.moments.rows
+        if problem.sums.bases:
+            least = cls(problem, estimates, best).squared_error * rows
+        else:
+            least = float((squares - inner(pulls, best))[~problem.is_small].sum())
+        least = max(least, 1e-14 * float(np.vdot(pulls, best)), 1e-300)
+        found, last = solve(name, problem, pulls, least, tuning), pooled.trace[-1]
+        pooled.status = max(pooled.status, found.status, key=_STATUSES.index)
+        passes = last.passes + found.passes * (name != "analytic")
+        loss = least * (1 + found.gap) / (2 * rows)
+        pooled.trace[-1] = Step(passes, last.seconds, loss, max(last.gap, found.gap))
+        fit = cls(problem, estimates, found.point)
+        if pooled.details:  # the pooled likelihood is not this model's
+            pooled.details = {"sigma": math.sqrt(fit.squared_error)}
+        return fit
+
+    @cached_property
+    def groups(self) -> Groups:
+        return self.problem.groups(self.point, self.estimates)
+
+    @cached_property
+    def squares(self) -> Floats | None:
+        """Each group's squared residuals. With bases, the summary holds only their total."""
+        problem = self.problem
+        if problem.sums.bases:
+            return None
+        sums = squares_by_group(problem.design, self.estimates, self.groups, problem.sums)
+        return sums / problem.unit
+
+    @cached_property
+    def squared_error(self) -> float:
+        design, moments = self.problem.design, self.problem.pooled.moments
+        if self.squares is not None:
+            return float(self.squares.sum() / moments.rows)
+        change = change_in_squares(design, self.estimates, self.groups, self.problem.sums)
+        return max(squared_error(design, self.estimates, moments) + change.sum() / moments.weight, 0)
+
+    def by_level(self, errors: Callable[[], Floats] | None) -> dict[str, dict[str, Any]]:
+        """Each group's own regression. `errors` gives their RMSE where the summary cannot."""
+        problem, design = self.problem, self.problem.design
+        assert design.by is not None
+        values, margins = problem.coefficients(self.point), np.full(self.point.shape, np.nan)
+        rmse = np.full(len(values), np.nan)
+        if self.squares is not None:
+            rmse = np.sqrt(self.squares / diagonals(problem.gram)[:, design.bias])
+            if not problem.is_penalised:
+                noise = self.squares / (problem.rows - problem.spent).clip(1)
+                margins = np.sqrt(noise[:, None] * (problem.in_units(problem.whitening) ** 2).sum(2))
+        shown = problem.determined.copy()
+        if problem.thresholds is not None:
+            shown |= self.point != 0
+        small, places = problem.is_small, problem.places
+        values[small] = self.estimates[places] + self.groups.deviations[small]
+        values[small, design.bias] += self.estimates[design.block(design.by)][small]
+        shown[small], margins[small] = np.isin(places, design.reported), np.nan
+        order = np.argsort(places != design.bias, kind="stable")
+        names = np.array([design.names[at] for at in places[order]], object)
+        return {
+            level: {
+                "rows": rows,
+                "coefficients": dict(zip(names[kept], own[kept].tolist(), strict=True)),
+                "standard_errors": dict(zip(names[kept], margin[kept].tolist(), strict=True)),
+                "rmse": error,
+                "pooled": is_small,
+            }
+            for level, rows, own, margin, kept, error, is_small in zip(
+                design.levels[design.by].to_pylist(),
+                problem.rows.tolist(),
+                values[:, order],
+                margins[:, order],
+                shown[:, order],
+                (errors() if errors else rmse).tolist(),
+                small.tolist(),
+                strict=True,
+            )
+        }
+
+    @cached_property
+    def _noise(self) -> tuple[float, Floats, Floats]:
+        """The usual variance, and each group's squares and degrees of freedom with a prior's.
+
+        The prior is as firm as the groups' variances are alike.
+        """
+        from scipy.special import polygamma
+
+        problem, own = self.problem, ~self.problem.is_small
+        freedom = (problem.rows - problem.spent).clip(0.5)
+        usual = self.squared_error * problem.rows.sum() / freedom.sum() + 1e-300
+        if self.squares is None or own.sum() < 2:
+            return usual, np.full(len(own), usual * 1e9), np.full(len(own), 1e9)
+        usual = self.squares[own].sum() / freedom[own].sum() + 1e-300
+        logs = np.log(self.squares[own] / freedom[own] / usual + 1e-6)
+        excess = logs.var(ddof=1) - polygamma(1, freedom[own] / 2).mean()
+        prior = 2 / max(excess, 2e-3) + 1
+        return usual, self.squares + prior * usual, freedom + prior
+
+    def with_spread(self) -> Groups:
+        problem, (usual, squares, freedom) = self.problem, self._noise
+        pooled = self._apart + self.squared_error
+        spread = GroupSpread(
+            np.sqrt(squares / freedom / usual),
+            math.sqrt(max(pooled / usual, 1)),
+            problem.centres,
+            problem.whitening,
+        )
+        return replace(self.groups, spread=spread)
+
+    @cached_property
+    def _apart(self) -> float:
+        """The mean square of what knowing a row's group changes."""
+        problem, design = self.problem, self.problem.design
+        assert design.by is not None
+        sums, effects = problem.sums, self.estimates[design.block(design.by)]
+        plain = sums.products.shape[1]
+        loads = sums.loads(design, self.groups.deviations)[:, :plain]
+        loads[:, sums.starts[0] :] = self.groups.deviations[:, design.bias + 1 :]
+        loads[:, ONE] += effects - design.shares_of(design.by) @ effects
+        squares = inner(loads, times(sums.products[:, :, :plain], loads))
+        return max(float(squares.sum() / sums.weights.sum()), 0.0)
+
+    def explained(self, pooled: Explanation) -> Explanation:
+        """`by` gets the share of the predictions' variance that the groups add."""
+        design, moments = self.problem.design, self.problem.pooled.moments
+        assert design.by is not None
+        if not pooled.importance:
+            return pooled
+        name, shares = design.categories[design.by].name, dict(pooled.importance)
+        share = min(self._apart / max(moments.target_variance() - self.squared_error, 1e-300), 1)
+        shares.pop(name, None)
+        others = sum(shares.values())
+        shares = {key: (1 - share) * each / (others or 1) for key, each in shares.items()}
+        shares[name] = share if others else 1.0
+        return replace(pooled, importance=dict(sorted(shares.items(), key=lambda each: -each[1])))
+
+    def calibration(self, model: Model, sample: Callable[[], Rows]) -> Calibration | None:
+        """From the error that each sampled row would have had, had its group not seen it."""
+        problem, design, groups = self.problem, model.design, model.groups
+        assert groups is not None and groups.spread is not None and design.by is not None
+        rows, (usual, squares, freedom) = sample(), self._noise
+        codes, weights = group_codes(design, rows), rows.weight_column() / problem.unit
+        leverage = groups.spread.leverage(design, rows)
+        room = (1 - weights * leverage).clip(1e-9)
+        errors = (rows.target - model.linear(rows)) / room
+        others = (squares[codes] - weights * errors**2 * room).clip(1e-6 * usual)
+        stretch = np.sqrt(others / (freedom[codes] - 1) / usual * (1 + leverage / room))
+        stretch[problem.is_small[codes]] = groups.spread.pooled
+        if len(kept := np.flatnonzero(room > 1e-6)) < _FEWEST_ROWS:
+            return None
+        common = model.estimates.copy()
+        common[design.block(design.by)] = 0  # `stretch` covers what a group is in doubt about
+        lift = math.log(model.response.factor) if model.response else 0.0
+        return calibrate(
+            replace(model, estimates=common),
+            rows[kept],
+            (rows.target - errors)[kept],
+            ((errors - lift) / stretch)[kept],
+            problem.pooled.moments.rows,
+        )
+
+
+def group_rmse(model: Model, batches: Callable[[Callable[[Rows], Floats]], Any]) -> Floats:
+    """Each group's weighted error in the target's units, over rows on the scale of the fit."""
+    design = model.design
+    assert design.by is not None
+    count, shape = design.level_counts[design.by], design.shape
+
+    def tally(rows: Rows) -> Floats:
+        actual = np.exp(rows.target) - shape.log_offset if shape.log_target else rows.target
+        weights, codes = rows.weight_column(), group_codes(design, rows)
+        squares = weights * (actual - model.predict_rows(rows)) ** 2
+        return np.array([np.bincount(codes, each, count) for each in (squares, weights)])
+
+    squares, weights = sum(batches(tally), np.zeros((2, count)))
+    return np.asarray(np.sqrt(squares / weights))

@@ -1,0 +1,259 @@
+"""Cross-products for every level of the `by` column, in arrays that merge by name."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+from msgspec.structs import replace
+
+from linreg.base import limits
+from linreg.base.arrays import Codes, Floats, Indices
+from linreg.base.errors import InputError
+from linreg.base.kernels import vector_kernel
+from linreg.schema.levels import unite
+from linreg.terms.bases import Basis, all_entries, block_sizes, entry_blocks
+from linreg.terms.design import Design
+from linreg.terms.rows import Rows
+
+ONE, TARGET = 0, 1  # the first two columns
+
+
+class GroupSums(Struct, array_like=True):
+    """The plain columns are 1, the target, the numbers, indicators and other categories' levels.
+
+    The target and the numbers are taken less the group's own `shifts`, so that nothing cancels and
+    a constant column is exactly zero. A missing number counts as its shift.
+    """
+
+    by: int  # among the categories
+    levels: list[pa.Array]  # of all categories
+    incomplete: Indices
+    bases: tuple[Basis, ...]
+    rows: Indices
+    shifts: Floats  # groups × the target and the numbers; NaN until a value is seen
+    products: Floats  # groups × plain columns × those and then the bases' slots
+
+    @classmethod
+    def of(
+        cls, rows: Rows, chosen: Indices, by: int, incomplete: Indices, bases: tuple[Basis, ...]
+    ) -> "GroupSums":
+        """`incomplete` holds every number that a chosen row lacks."""
+        codes, levels = rows.codes.take(chosen, axis=1), []
+        for own, names in zip(codes, rows.levels, strict=True):
+            if not (present := np.bincount(own, minlength=len(names)) > 0).all():
+                own[:], names = (np.cumsum(present) - 1).take(own), names.filter(present)
+            levels.append(names)
+        sums = cls._empty(by, levels, incomplete, bases, rows.numbers.shape[1])
+        columns = [each[chosen] for each in rows.columns] if bases else []
+        slots, loads = all_entries(bases, columns, codes, list(map(len, levels)))
+        starts = np.array(sums.starts, np.int32)[entry_blocks(bases, len(levels))]
+        others = np.arange(len(slots)) != by
+        _add_rows(
+            rows.numbers,
+            np.require(rows.target, None, ["C", "W"]),
+            np.zeros(0) if rows.weights is None else rows.weights[chosen],
+            chosen,
+            codes[by],
+            slots[others] + starts[others, None],
+            loads,
+            sums._indicators,
+            sums.shifts,
+            sums.products,
+        )
+        sums.rows += np.bincount(codes[by])
+        return sums
+
+    @classmethod
+    def merge(cls, parts: Sequence["GroupSums"]) -> "GroupSums":
+        if len(parts) == 1:
+            return parts[0]
+        first, levels = parts[0], []
+        found: list[list[Any]] = [[] for _ in parts]
+        for names in zip(*(part.levels for part in parts), strict=True):
+            united, places = unite(names)
+            levels.append(united)
+            ends = pairwise(accumulate(map(len, names), initial=0))
+            for own, (start, stop) in zip(found, ends, strict=True):
+                own.append(places[start:stop])
+        incomplete = np.unique(np.concatenate([part.incomplete for part in parts]))
+        total = cls._empty(first.by, levels, incomplete, first.bases, first.width)
+        for part, its_places in zip(parts, found, strict=True):
+            total._add(part, its_places)
+        return total
+
+    def aligned(self, design: Design, shift: Floats | None = None) -> "GroupSums":
+        """Training rows with their design's levels and, if given, one shift for all groups."""
+        total = self._empty(self.by, design.levels, self.incomplete, self.bases, self.width)
+        total.shifts[:] = np.nan if shift is None else shift
+        total._add(self, [design.lookup(at, names) for at, names in enumerate(self.levels)])
+        return total
+
+    def halved(self, times: float) -> "GroupSums":
+        """With every row's weight halved so many times."""
+        return replace(self, products=self.products * 0.5 ** min(times, 600))
+
+    @property
+    def width(self) -> int:
+        return int(self.shifts.shape[1]) - 1
+
+    @property
+    def weights(self) -> Floats:
+        return self.products[:, ONE, ONE]
+
+    @property
+    def starts(self) -> list[int]:
+        """Each block's first column, and then their end. The block of `by` is empty."""
+        return _starts(self.by, self.levels, self.bases, self.width + len(self.incomplete))
+
+    def residual_loads(self, design: Design, coefficients: Floats) -> Floats:
+        """For each group, what a model's residual is made of. It leaves out the effect of `by`."""
+        loads = -self.loads(design, coefficients[None, : design.bias + 1])
+        if design.size > design.bias + 1:
+            table, places = design.slot_table(coefficients), design.places(self.levels)
+            first = sum(map(len, self.levels[: self.by]))
+            own = slice(first, first + len(self.rows))
+            loads[:, self.starts[0] :] = -table[np.delete(places, own)]
+            loads[:, ONE] -= design.shares_of(self.by) @ coefficients[design.block(self.by)]
+        loads[:, ONE] += self.shifts[:, 0]
+        loads[:, TARGET] = 1
+        return loads
+
+    def loads(self, design: Design, dense: Floats) -> Floats:
+        """The same sum of numbers, indicators and bias for each group, in this summary's columns."""
+        count, shifts = self.width, np.nan_to_num(self.shifts[:, 1:])
+        slopes, loads = dense[:, :count], np.zeros((len(self.rows), self.starts[-1]))
+        when_missing = slopes * (design.fills - shifts)
+        when_missing[:, design.incomplete] += dense[:, count : design.bias]
+        loads[:, ONE] = dense[:, design.bias] + (slopes * shifts).sum(axis=1)
+        loads[:, 2 : 2 + count] = slopes
+        loads[:, 2 + count : self.starts[0]] = when_missing[:, self.incomplete]
+        return loads
+
+    @classmethod
+    def _empty(
+        cls,
+        by: int,
+        levels: list[pa.Array],
+        incomplete: Indices,
+        bases: tuple[Basis, ...],
+        width: int,
+    ) -> "GroupSums":
+        starts, count = _starts(by, levels, bases, width + len(incomplete)), len(levels[by])
+        plain, size = starts[len(levels)], starts[-1]
+        if count * plain * size > limits.GROUP_CELLS:
+            raise InputError(
+                f"`by` has {count:,} groups or more, each with {plain:,} × {size:,} products of "
+                f"coefficients, which is past the limit of {limits.GROUP_CELLS:,} in all; "
+                "join groups, or leave out columns with `exclude`, first those of many levels"
+            )
+        shifts, products = np.full((count, width + 1), np.nan), np.zeros((count, plain, size))
+        return cls(by, levels, incomplete, bases, np.zeros(count, np.intp), shifts, products)
+
+    @property
+    def _indicators(self) -> Indices:
+        """For the target and each number, its indicator's column, or -1."""
+        columns = np.full(self.width + 1, -1)
+        columns[1 + self.incomplete] = 2 + self.width + np.arange(len(self.incomplete))
+        return columns
+
+    def _add(self, part: "GroupSums", found: Sequence[Codes]) -> None:
+        """`found` says where each category's levels stand here."""
+        counts = list(map(len, self.levels))
+        blocks = [*found, *(basis.places(found, counts) for basis in self.bases)]
+        columns = [np.arange(2 + self.width), self._indicators[1 + part.incomplete]]
+        columns += [each + self.starts[at] for at, each in enumerate(blocks) if at != self.by]
+        groups = found[self.by].astype(np.intp)
+        np.add.at(self.rows, groups, part.rows)
+        moves = groups, np.concatenate(columns).astype(np.intp), part._indicators
+        _add_groups(part.products, part.shifts, *moves, self.shifts, self.products)
+
+
+def _starts(by: int, levels: list[pa.Array], bases: tuple[Basis, ...], dense: int) -> list[int]:
+    sizes = block_sizes(bases, list(map(len, levels)))
+    sizes[by] = 0
+    return list(accumulate(sizes, initial=2 + dense))
+
+
+@vector_kernel
+def _add_rows(
+    numbers: Floats,
+    target: Floats,
+    weights: Floats,
+    chosen: Indices,
+    groups: Codes,
+    slots: Codes,
+    loads: Floats,
+    indicators: Indices,
+    shifts: Floats,
+    products: Floats,
+) -> None:
+    """Sums the upper triangle, and mirrors it at the end."""
+    width, levels = np.uint64(numbers.shape[1]), len(slots) - len(loads)
+    dense = np.uint64(max(numbers.shape[1] + 2, indicators.max() + 1))
+    values, one, two = np.ones(dense), np.uint64(1), np.uint64(2)
+    for at in range(len(chosen)):
+        row, group = np.uint64(chosen[at]), np.uint64(groups[at])
+        weight = weights[at] if len(weights) else 1.0
+        for column in range(width + one):
+            value = numbers[row, column - one] if column else target[row]
+            if shifts[group, column] != shifts[group, column]:
+                shifts[group, column] = value
+            values[column + one] = value - shifts[group, column] if value == value else 0.0
+            if dense > width + two and indicators[column] >= 0:
+                values[indicators[column]] = value != value
+        for first in range(dense):
+            scaled = weight * values[first]
+            for second in range(first, dense):
+                products[group, first, second] += scaled * values[second]
+        for entry in range(len(slots)):
+            slot = np.uint64(slots[entry, at])
+            load = weight if entry < levels else weight * loads[entry - levels, at]
+            for first in range(dense):
+                products[group, first, slot] += load * values[first]
+            for other in range(min(entry + 1, levels)):
+                products[group, slots[other, at], slot] += load
+    for own in products:
+        for lower in range(len(own)):
+            for upper in range(lower):
+                own[lower, upper] = own[upper, lower]
+
+
+@vector_kernel
+def _add_groups(
+    products: Floats,
+    shifts: Floats,
+    groups: Indices,
+    columns: Indices,
+    indicators: Indices,
+    total_shifts: Floats,
+    totals: Floats,
+) -> None:
+    """Moves each group's products to the total's shifts, which are its own if there are none."""
+    plain, size = products.shape[1:]
+    moved, steps = np.empty((plain, size)), np.empty(shifts.shape[1])
+    for at in range(len(groups)):
+        group = groups[at]
+        for first in range(plain):
+            for second in range(size):
+                moved[first, second] = products[at, first, second]
+        for number in range(len(steps)):
+            if total_shifts[group, number] != total_shifts[group, number]:
+                total_shifts[group, number] = shifts[at, number]
+            step = shifts[at, number] - total_shifts[group, number]
+            steps[number] = step if step == step else 0.0
+        for number in range(len(steps)):
+            gap = indicators[number]
+            for second in range(size if steps[number] else 0):
+                present = moved[0, second] - (moved[gap, second] if gap >= 0 else 0.0)
+                moved[number + 1, second] += steps[number] * present
+        for first in range(plain):
+            for number in range(len(steps)):
+                gap = indicators[number]
+                present = moved[first, 0] - (moved[first, gap] if gap >= 0 else 0.0)
+                moved[first, number + 1] += steps[number] * present
+            row = np.uint64(columns[first])
+            for second in range(size):
+                totals[group, row, np.uint64(columns[second])] += moved[first, second]
