@@ -63,6 +63,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         robust_errors: bool = False,
         features: Sequence[str] | None = None,
         categorical: Sequence[str] | None = None,
+        by: str | None = None,
         learning_rate: float | None = None,
         batch_size: int | None = None,
         max_epochs: int | None = None,
@@ -78,6 +79,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.robust_errors = robust_errors
         self.features = features
         self.categorical = categorical
+        self.by = by
         self.learning_rate = learning_rate
         self.batch_size = batch_size
         self.max_epochs = max_epochs
@@ -187,6 +189,12 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self.model_.interactions
 
     @property
+    def groups_(self) -> dict[str, dict[str, Any]]:
+        """With `by`, each level's `rows`, `coefficients`, `standard_errors` and `rmse`."""
+        check_is_fitted(self)
+        return self.fit_.by_group.by_level(self.model_) if self.fit_.by_group else {}
+
+    @property
     def notices_(self) -> list[str]:
         check_is_fitted(self)
         return [*self.fit_.prepared.notices, *self.fit_.notices]
@@ -207,15 +215,24 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> tuple[Prepared, _Sampler]:
         if y is None:
             raise InputError("LinearRegression requires y to be passed, but the target y is None")
+        by = None if self.by is None else str(self.by)
         asked = parse(
-            Roles, {"target": _TARGET, "shape": self.shape, "intercept": bool(self.fit_intercept)}
+            Roles,
+            {
+                "target": _TARGET,
+                "shape": self.shape,
+                "intercept": bool(self.fit_intercept),
+                "by": by,
+            },
         )
         auto = asked.searches_shape(objective, by_default=False)
-        features, categorical = _names(self.features), _names(self.categorical)
+        features, categorical = _names(self.features), (*_names(self.categorical), *_names(by))
         self._reads_tables = _is_table(X) and bool(features or categorical or not _is_numeric(X))
         if not self._reads_tables:
             if features or categorical:
-                raise InputError("features and categorical need named columns: pass a data frame")
+                raise InputError(
+                    "features, categorical and by need named columns: pass a data frame"
+                )
             rows = self._rows(X, y, sample_weight, reset=True)
             names = tuple(getattr(self, "feature_names_in_", ())) or self.n_features_in_
             schema = matrix_schema(names, _TARGET, bool(self.fit_intercept))
@@ -233,6 +250,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f.name for f in table.schema if _is_number(f.type) and f.name not in categorical
             ),
             weight=None if sample_weight is None else _WEIGHT,
+            by=by,
             intercept=bool(self.fit_intercept),
             similar_levels="keep",
         )

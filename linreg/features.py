@@ -12,6 +12,8 @@ from linreg import forecasting
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import checkpoint
 from linreg.base.settings import Objective
+from linreg.grouping.problem import GroupProblem, notices
+from linreg.grouping.shapes import for_groups, opened
 from linreg.shaping import find_shape
 from linreg.solvers import degeneracy
 from linreg.solvers.penalties import PenaltyPath, choose_penalties
@@ -49,10 +51,11 @@ class Prepared:
     remarks: Sequence[str] = ()
     # With a half-life: both sides without it, as errors are measured.
     undecayed: tuple[Slice, Slice | None] | None = None
+    groups: GroupProblem | None = None
 
     @cached_property
     def notices(self) -> list[str]:
-        return [*self.remarks, *degeneracy.notices(self.problem)]
+        return [*self.remarks, *degeneracy.notices(self.problem), *notices(self.groups)]
 
 
 def prepare(
@@ -61,7 +64,7 @@ def prepare(
     """`shape` is one that was found before, or says whether to search for one."""
     schema, split = ingested.schema, ingested.split
     remarks = [*ingested.notices, *similar_levels(schema, ingested.everything, similar)]
-    if not schema.terms:
+    if len(schema.terms) == (schema.by is not None):
         raise InputError(" ".join(["no column can serve as a feature.", *ingested.notices]))
     if not isinstance(shape, Shape):
         shape = shape_of(ingested, similar, auto=shape)
@@ -112,9 +115,10 @@ def shape_of(ingested: Ingested, similar: str | None, *, auto: bool, may_log: bo
         columns = [np.zeros(len(rows)) if at in idle else x for at, x in enumerate(rows.columns)]
         return dataclasses.replace(rows, values=columns) if idle else rows
 
-    shape = find_shape(
-        schema.shape, design, moments, draw, auto=auto, may_log=may_log, clocks=clocks
-    )
+    by = schema.by if auto else None
+    given = schema.shape if by is None else opened(schema.shape, by)
+    shape = find_shape(given, design, moments, draw, auto=auto, may_log=may_log, clocks=clocks)
+    shape = shape if by is None else for_groups(shape, design, by)
     shape = replace(shape.without(idle), half_life=half_life)
     if schema.trend is None and schema.half_life != "auto":
         return shape
@@ -174,7 +178,8 @@ def prepare_summary(
     l1, l2, path = choose_penalties(objective, train.each_fold(), learn)
     rows, probe = rows_for(design) if rows_for else (None, None)
     problem = Problem(design, moments, rows, probe, l1=l1, l2=l2, noise=objective.noise)
-    return Prepared(schema, problem, objective, learn, train, path)
+    groups = GroupProblem(problem, train.groups) if train.groups else None
+    return Prepared(schema, problem, objective, learn, train, path, groups=groups)
 
 
 def refuse_unloggable(ingested: Ingested, shape: Shape) -> None:
@@ -184,7 +189,7 @@ def refuse_unloggable(ingested: Ingested, shape: Shape) -> None:
     logged = Call("log1p" if shape.log_offset else "log", Input(schema.target))
     locating = replace(schema, numbers=(Term(logged.name, Product((logged,))),), categories=())
     for source in ingested.sources:  # as a feature, the logarithm names the line
-        scan(source, Plan(replace(locating, shape=Shape())))
+        scan(source, Plan(replace(locating, shape=Shape(), by=None)))
 
 
 def _scaled_rows(schema: Schema, design: Design, sample: Sample) -> Rows:

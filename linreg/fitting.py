@@ -17,12 +17,14 @@ from linreg.base.errors import InputError
 from linreg.base.settings import Objective, Roles, Tuning
 from linreg.base.timing import cpu_seconds
 from linreg.features import Prepared, prepare
+from linreg.grouping.fit import GroupFit, fit_groups
 from linreg.inference.calibrating import calibration_of
 from linreg.inference.coefficients import coefficient_table
 from linreg.inference.explaining import explanation_of
 from linreg.inference.uncertainty import uncertainty_of
 from linreg.inference.unseen_errors import sample_of
 from linreg.model.fitted import Model
+from linreg.model.groups import Groups, linear_predictions
 from linreg.model.response import Response
 from linreg.solvers.problem import Solution, Status, Step, UnsupportedError
 from linreg.summaries.dataset import Dataset
@@ -40,6 +42,7 @@ class Fit:
     seconds: float  # CPU time, with the factor that it needs
     # Gives a fair sample of the training rows, also after the problem has forgotten them.
     sample: Callable[[], Rows] | None = field(default=None, repr=False)
+    group_point: Floats | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"sample": None}
@@ -70,6 +73,17 @@ class Fit:
         return quadratic.coefficients(solution.point) if exact is None else exact
 
     @cached_property
+    def by_group(self) -> GroupFit | None:
+        problem, point = self.prepared.groups, self.group_point
+        return (
+            None if problem is None or point is None else GroupFit(problem, self.estimates, point)
+        )
+
+    @property
+    def groups(self) -> Groups | None:
+        return self.by_group.groups if self.by_group else None
+
+    @cached_property
     def model(self) -> Model:
         prepared, robust = self.prepared, self.prepared.objective.robust_errors
         known = uncertainty_of(prepared.problem, self.solution, self.estimates, robust=robust)
@@ -77,6 +91,8 @@ class Fit:
         model = Model(self.solver, design, self.estimates, known, prepared.split, self.response)
         explain = partial(explanation_of, prepared.problem, self.solution, self.estimates)
         model.explained = Deferred(None, explain)
+        if self.by_group and self.status != "diverged":
+            model, self.sample = self.by_group.completed(model, explain, self.sample), None
         if self.sample and self.status != "diverged":
             work = partial(
                 calibration_of, replace(model), prepared.problem, self.solution, self.sample
@@ -84,8 +100,11 @@ class Fit:
             model.calibration, self.sample = Deferred(None, work), None
         return model
 
+    def _linear(self, rows: Rows) -> Floats:
+        return linear_predictions(self.prepared.problem.design, self.estimates, self.groups, rows)
+
     def predict(self, rows: Rows) -> Floats:
-        linear = self.prepared.problem.design.apply(rows, self.estimates)
+        linear = self._linear(rows)
         return self.response(linear) if self.response else linear
 
     @property
@@ -101,7 +120,7 @@ class Fit:
         unit = problem.moments.target_mean()
 
         def products(rows: Rows) -> Floats:
-            linear = np.minimum(problem.design.apply(rows, self.estimates), ceiling)
+            linear = np.minimum(self._linear(rows), ceiling)
             columns = np.exp(np.array([np.full(len(rows), unit), rows.target, linear]) - unit)
             return np.asarray((columns * rows.weight_column()) @ columns.T)
 
@@ -123,6 +142,8 @@ class Fit:
             return math.nan
         if self.response:
             return math.sqrt(self._in_units[1])
+        if self.by_group:
+            return math.sqrt(self.by_group.squared_error)
         return math.sqrt(self.prepared.problem.squared_error(self.solution.point))
 
     @property
@@ -138,6 +159,8 @@ class Fit:
     def adjusted_r2(self) -> float:
         problem = self.prepared.problem
         rows, rank = problem.moments.rows, problem.factor.rank
+        if groups := self.prepared.groups:
+            rank = rows if groups.is_penalised else int(groups.determined.sum())
         if problem.penalised or rows <= rank:
             return math.nan
         return 1 - (1 - self.r2) * (rows - problem.design.intercept) / (rows - rank)
@@ -157,8 +180,11 @@ def run_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit:
     solve, start = import_module(f"linreg.solvers.{name}").solve, cpu_seconds()
     with np.errstate(over="ignore", invalid="ignore"):  # diverging is a status
         solution = solve(prepared.problem, tuning)
-    seconds = prepared.problem.factor_seconds + cpu_seconds() - start
-    return Fit(name, prepared, solution, seconds, _sampler(prepared))
+        fit = Fit(name, prepared, solution, 0.0, _sampler(prepared))
+        if prepared.groups:
+            fit.group_point = fit_groups(name, prepared.groups, fit.estimates, solution, tuning)
+    fit.seconds = prepared.problem.factor_seconds + cpu_seconds() - start
+    return fit
 
 
 def _sampler(prepared: Prepared) -> Callable[[], Rows] | None:

@@ -93,6 +93,7 @@ def train(
     weight: Any = None,
     key: Any = None,
     time: Any = None,
+    by: Any = None,
     intercept: Any = None,
     similar_levels: Any = None,
     shape: Any = None,

@@ -20,6 +20,8 @@ DENSE_COEFFICIENTS = 5_000
 LEVELS = 1_000_000
 # The largest category's levels times the other coefficients.
 LEVEL_CELLS = 50_000_000
+# The levels of `by`, times the square of the coefficients of each.
+GROUP_CELLS = 12_000_000
 # A sparse matrix is made dense.
 SPARSE_CELLS = 250_000_000
 # Squares must neither overflow nor vanish.

@@ -60,6 +60,9 @@ class Roles(Struct, frozen=True):
     weight: Annotated[str | None, option("Row weights.", "COL")] = None
     key: Annotated[Names, option("Columns that identify a row and fix its side.", "COLS")] = ()
     time: Annotated[str | None, option("Orders the rows; the newest are held out.", "COL")] = None
+    by: Annotated[
+        str | None, option("Fits a model for each level, stored and served as one.", "COL")
+    ] = None
     intercept: Annotated[bool, option("Whether to append the bias column.")] = True
     similar_levels: Annotated[
         Literal["merge", "keep"] | None,
@@ -95,6 +98,11 @@ class Roles(Struct, frozen=True):
 
     def searches_shape(self, objective: "Objective", *, by_default: bool) -> bool:
         """The search needs least squares with an intercept; other models are linear by default."""
+        if self.by and (objective.noise != "normal" or objective.robust_errors):
+            raise InputError(
+                "`by` fits all groups from one summary, which cannot give `noise=student-t` or "
+                "`robust_errors`; fit the groups that need them one at a time"
+            )
         is_possible = self.intercept and objective.noise == "normal"
         if self.shape == "auto" and not is_possible:
             raise InputError("`shape=auto` needs an intercept and normal noise; use `shape=linear`")

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from linreg.base.arrays import Floats
+from linreg.base.deferred import Deferred
 from linreg.base.settings import Tuning
-from linreg.grouping.algebra import diagonals, inner, solved, times
+from linreg.grouping.algebra import inner, solved, times
 from linreg.grouping.problem import GroupProblem, change_in_squares, squares_by_group
 from linreg.grouping.solving import solve
 from linreg.inference.calibrating import calibrate
@@ -34,31 +35,6 @@ class GroupFit:
     estimates: Floats  # the pooled model's
     point: Floats
 
-    @classmethod
-    def of(
-        cls, name: str, problem: GroupProblem, estimates: Floats, pooled: Solution, tuning: Tuning
-    ) -> "GroupFit":
-        """The pooled solution's status and trace come to cover the groups too."""
-        pulls, squares = problem.pulls(problem.base_of(estimates))
-        best = solved(problem.whitening, pulls)
-        if pooled.status == "diverged":
-            return cls(problem, estimates, best)
-        rows = problem.pooled.moments.rows
-        if problem.sums.bases:
-            least = cls(problem, estimates, best).squared_error * rows
-        else:
-            least = float((squares - inner(pulls, best))[~problem.is_small].sum())
-        least = max(least, 1e-14 * float(np.vdot(pulls, best)), 1e-300)
-        found, last = solve(name, problem, pulls, least, tuning), pooled.trace[-1]
-        pooled.status = max(pooled.status, found.status, key=_STATUSES.index)
-        passes = last.passes + found.passes * (name != "analytic")
-        loss = least * (1 + found.gap) / (2 * rows)
-        pooled.trace[-1] = Step(passes, last.seconds, loss, max(last.gap, found.gap))
-        fit = cls(problem, estimates, found.point)
-        if pooled.details:  # the pooled likelihood is not this model's
-            pooled.details = {"sigma": math.sqrt(fit.squared_error)}
-        return fit
-
     @cached_property
     def groups(self) -> Groups:
         return self.problem.groups(self.point, self.estimates)
@@ -76,21 +52,30 @@ class GroupFit:
     def squared_error(self) -> float:
         design, moments = self.problem.design, self.problem.pooled.moments
         if self.squares is not None:
-            return float(self.squares.sum() / moments.rows)
+            return float(self.squares.sum() / self.problem.count)
         change = change_in_squares(design, self.estimates, self.groups, self.problem.sums)
-        return max(squared_error(design, self.estimates, moments) + change.sum() / moments.weight, 0)
+        return max(
+            squared_error(design, self.estimates, moments) + change.sum() / moments.weight, 0
+        )
 
-    def by_level(self, errors: Callable[[], Floats] | None) -> dict[str, dict[str, Any]]:
-        """Each group's own regression. `errors` gives their RMSE where the summary cannot."""
+    def rmse(self, model: Model) -> Floats:
+        """Each group's, in the target's units. NaN where that takes rows that are gone."""
+        problem = self.problem
+        if self.squares is not None and not model.response:
+            return np.asarray(np.sqrt(self.squares * problem.unit / problem.sums.weights))
+        if problem.pooled.rows is None:
+            return np.full(len(problem.rows), np.nan)
+        squares, weights = sum(problem.pooled.rows.map(partial(_tally, model)), np.zeros((2, 1)))
+        return np.asarray(np.sqrt(squares / weights))
+
+    def by_level(self, model: Model) -> dict[str, dict[str, Any]]:
+        """Each group's own regression."""
         problem, design = self.problem, self.problem.design
         assert design.by is not None
         values, margins = problem.coefficients(self.point), np.full(self.point.shape, np.nan)
-        rmse = np.full(len(values), np.nan)
-        if self.squares is not None:
-            rmse = np.sqrt(self.squares / diagonals(problem.gram)[:, design.bias])
-            if not problem.is_penalised:
-                noise = self.squares / (problem.rows - problem.spent).clip(1)
-                margins = np.sqrt(noise[:, None] * (problem.in_units(problem.whitening) ** 2).sum(2))
+        if self.squares is not None and not problem.is_penalised:
+            noise = self.squares / (problem.rows - problem.spent).clip(1)
+            margins = np.sqrt(noise[:, None] * (problem.in_units(problem.whitening) ** 2).sum(2))
         shown = problem.determined.copy()
         if problem.thresholds is not None:
             shown |= self.point != 0
@@ -114,7 +99,7 @@ class GroupFit:
                 values[:, order],
                 margins[:, order],
                 shown[:, order],
-                (errors() if errors else rmse).tolist(),
+                self.rmse(model).tolist(),
                 small.tolist(),
                 strict=True,
             )
@@ -129,8 +114,8 @@ class GroupFit:
         from scipy.special import polygamma
 
         problem, own = self.problem, ~self.problem.is_small
-        freedom = (problem.rows - problem.spent).clip(0.5)
-        usual = self.squared_error * problem.rows.sum() / freedom.sum() + 1e-300
+        freedom = (problem.counts - problem.spent).clip(0.5)
+        usual = self.squared_error * problem.count / freedom.sum() + 1e-300
         if self.squares is None or own.sum() < 2:
             return usual, np.full(len(own), usual * 1e9), np.full(len(own), 1e9)
         usual = self.squares[own].sum() / freedom[own].sum() + 1e-300
@@ -139,7 +124,18 @@ class GroupFit:
         prior = 2 / max(excess, 2e-3) + 1
         return usual, self.squares + prior * usual, freedom + prior
 
-    def with_spread(self) -> Groups:
+    def completed(
+        self, pooled: Model, explain: Callable[[], Explanation], sample: Callable[[], Rows] | None
+    ) -> Model:
+        """The pooled model with its groups, and with intervals and importance that know them."""
+        known = pooled.uncertainty and replace(pooled.uncertainty, whitening=None)
+        model = replace(pooled, uncertainty=known, groups=self._with_spread())
+        if sample:
+            model.calibration = Deferred(None, partial(self._calibration, replace(model), sample))
+        model.explained = Deferred(None, partial(self._explained, explain))
+        return model
+
+    def _with_spread(self) -> Groups:
         problem, (usual, squares, freedom) = self.problem, self._noise
         pooled = self._apart + self.squared_error
         spread = GroupSpread(
@@ -163,11 +159,11 @@ class GroupFit:
         squares = inner(loads, times(sums.products[:, :, :plain], loads))
         return max(float(squares.sum() / sums.weights.sum()), 0.0)
 
-    def explained(self, pooled: Explanation) -> Explanation:
+    def _explained(self, explain: Callable[[], Explanation]) -> Explanation:
         """`by` gets the share of the predictions' variance that the groups add."""
         design, moments = self.problem.design, self.problem.pooled.moments
         assert design.by is not None
-        if not pooled.importance:
+        if not (pooled := explain()).importance:
             return pooled
         name, shares = design.categories[design.by].name, dict(pooled.importance)
         share = min(self._apart / max(moments.target_variance() - self.squared_error, 1e-300), 1)
@@ -177,7 +173,7 @@ class GroupFit:
         shares[name] = share if others else 1.0
         return replace(pooled, importance=dict(sorted(shares.items(), key=lambda each: -each[1])))
 
-    def calibration(self, model: Model, sample: Callable[[], Rows]) -> Calibration | None:
+    def _calibration(self, model: Model, sample: Callable[[], Rows]) -> Calibration | None:
         """From the error that each sampled row would have had, had its group not seen it."""
         problem, design, groups = self.problem, model.design, model.groups
         assert groups is not None and groups.spread is not None and design.by is not None
@@ -203,17 +199,37 @@ class GroupFit:
         )
 
 
-def group_rmse(model: Model, batches: Callable[[Callable[[Rows], Floats]], Any]) -> Floats:
-    """Each group's weighted error in the target's units, over rows on the scale of the fit."""
-    design = model.design
-    assert design.by is not None
-    count, shape = design.level_counts[design.by], design.shape
+def fit_groups(
+    name: str, problem: GroupProblem, estimates: Floats, pooled: Solution, tuning: Tuning
+) -> Floats:
+    """The solver's point. The pooled solution's status and trace come to cover the groups too."""
+    pulls, squares = problem.pulls(problem.base_of(estimates))
+    best = solved(problem.whitening, pulls)
+    if pooled.status == "diverged":
+        return best
+    rows = problem.count
+    if problem.sums.bases:
+        least = GroupFit(problem, estimates, best).squared_error * rows
+    else:
+        least = float((squares - inner(pulls, best))[~problem.is_small].sum())
+    least = max(least, 1e-14 * float(np.vdot(pulls, best)), 1e-300)
+    found, last = solve(name, problem, pulls, least, tuning), pooled.trace[-1]
+    pooled.status = max(pooled.status, found.status, key=_STATUSES.index)
+    passes = last.passes + found.passes * (name != "analytic")
+    loss = least * (1 + found.gap) / (2 * rows)
+    pooled.trace[-1] = Step(passes, last.seconds, loss, max(last.gap, found.gap))
+    if pooled.details:  # the pooled likelihood is not this model's
+        pooled.details = {
+            "sigma": math.sqrt(GroupFit(problem, estimates, found.point).squared_error)
+        }
+    return found.point
 
-    def tally(rows: Rows) -> Floats:
-        actual = np.exp(rows.target) - shape.log_offset if shape.log_target else rows.target
-        weights, codes = rows.weight_column(), group_codes(design, rows)
-        squares = weights * (actual - model.predict_rows(rows)) ** 2
-        return np.array([np.bincount(codes, each, count) for each in (squares, weights)])
 
-    squares, weights = sum(batches(tally), np.zeros((2, count)))
-    return np.asarray(np.sqrt(squares / weights))
+def _tally(model: Model, rows: Rows) -> Floats:
+    """Each group's squared errors and weight, from rows on the scale of the fit."""
+    design, shape = model.design, model.design.shape
+    assert model.groups is not None
+    actual = np.exp(rows.target) - shape.log_offset if shape.log_target else rows.target
+    weights, codes = rows.weight_column(), group_codes(design, rows)
+    squares, count = weights * (actual - model.predict_rows(rows)) ** 2, len(model.groups.is_small)
+    return np.array([np.bincount(codes, each, count) for each in (squares, weights)])

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from linreg.base.arrays import Floats, Indices, Mask
+from linreg.base.errors import listed
 from linreg.grouping.algebra import diagonals, inner, times, whiten
 from linreg.grouping.shrinkage import learn_prior
 from linreg.model.groups import Groups, level_columns, own_places
@@ -33,11 +34,15 @@ class GroupProblem:
         self.pooled, self.design = pooled, (design := pooled.design)
         self.unit, self.places = pooled.moments.weight / pooled.moments.rows, own_places(design)
         self.is_shrunk = is_shrunk(design)
+        if is_discounted := self.is_shrunk and design.shape.half_life:
+            self.unit = design.shape.row_weight  # an old row counts as less than a row
+        self.count = pooled.moments.weight / self.unit
         # Separate fits with an intercept are free to start from their own first row.
         self._is_local = design.intercept and not self.is_shrunk
         shift = np.append(pooled.moments.target_mean(), design.fills) * design.intercept
         self.sums = sums = sums.aligned(design, None if self._is_local else shift)
         self.rows, self.centres = sums.rows, np.nan_to_num(sums.shifts[:, 1:])
+        self.counts = sums.weights / self.unit if is_discounted else self.rows
         self._columns = np.r_[
             2 : 2 + sums.width,
             2 + sums.width + sums.incomplete.searchsorted(design.incomplete),
@@ -168,12 +173,22 @@ class GroupProblem:
             terms[levels] = levels.start
         if pooled.l1 or pooled.l2:
             held = np.where(terms == design.bias, 0, np.inf)
-        rows = pooled.moments.rows
+        rows = self.count
         squares = squared_error(design, base, pooled.moments) * rows
         prior = learn_prior(self.gram, self.pulls(base)[0], squares, rows, self.order, terms, held)
         base[self.places] += self.in_units(np.tile(prior.mean, (len(self.rows), 1)))[0]
         self.base = base
         return prior.ridges
+
+
+def notices(problem: GroupProblem | None) -> list[str]:
+    if problem is None or not (small := np.flatnonzero(problem.is_small)).size:
+        return []
+    names = problem.sums.levels[problem.sums.by].take(small).to_pylist()
+    return [
+        f"Too small for a fit of their own, {len(small):,} of {len(problem.rows):,} groups get "
+        f"the pooled model and a flag: {listed(names, 5)}."
+    ]
 
 
 def change_in_squares(design: Design, estimates: Floats, groups: Groups, sums: GroupSums) -> Floats:

@@ -24,7 +24,7 @@ def learn_prior(
     gram: Floats,
     pulls: Floats,
     squares: float,
-    rows: int,
+    rows: float,
     order: Indices,
     terms: Indices,
     held: Floats,

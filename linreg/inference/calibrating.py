@@ -44,7 +44,7 @@ def calibration_of(
         return None
     # A logged target's prediction lies above the linear one, and its errors count from there.
     lift = math.log(model.response.factor) if model.response else 0.0
-    return _calibrate(model, unseen.rows, unseen.predictions, unseen.errors - lift, moments.rows)
+    return calibrate(model, unseen.rows, unseen.predictions, unseen.errors - lift, moments.rows)
 
 
 def _is_classical(design: Design, known: Uncertainty, unseen: UnseenErrors, weight: float) -> bool:
@@ -78,7 +78,7 @@ def _is_classical(design: Design, known: Uncertainty, unseen: UnseenErrors, weig
     return bool(least * len(tests) > _FALSE_ALARMS)
 
 
-def _calibrate(
+def calibrate(
     model: Model, rows: Rows, predictions: Floats, errors: Floats, total: int
 ) -> Calibration:
     """`total` counts all training rows. Each row's spread is learnt from the other rows."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from linreg.base.arrays import Floats
-from linreg.model.pieces import cut
+from linreg.model.groups import Groups
+from linreg.model.pieces import columns_of, cut
 from linreg.model.response import Response
 from linreg.terms.bases import entry_blocks
 from linreg.terms.design import Design
@@ -20,9 +21,15 @@ class Attribution:
     """The base is the average training row. An interaction goes to its columns in equal parts."""
 
     def __init__(
-        self, design: Design, means: Floats, coefficients: Floats, response: Response | None
+        self,
+        design: Design,
+        means: Floats,
+        coefficients: Floats,
+        response: Response | None,
+        groups: Groups | None = None,
     ) -> None:
         self._design, self._response = design, response
+        self._groups, self._means = groups, means
         self._base = float(means @ coefficients)
         places = {column.name: at for at, column in enumerate(design.columns)}
         self.names = [BASE, *(f"effect:{name}" for name in places)]
@@ -68,6 +75,9 @@ class Attribution:
         matrix = design.matrix(rows, design.fills)
         for column, at, slope in self._slopes:
             effects[column] += slope * matrix[:, at]
+        for term, values in self._groups.effects(design, self._means, rows) if self._groups else ():
+            for name in (names := columns_of(term)):
+                effects[self.names.index(f"effect:{name}", 1) - 1] += values / len(names)
         if not self._tables:
             return
         slots, loads = design.entries(rows)

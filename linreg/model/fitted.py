@@ -20,6 +20,7 @@ from linreg.model.calibration import Calibration
 from linreg.model.effects import of_design
 from linreg.model.explanation import Explanation, as_builtins
 from linreg.model.flags import row_flags
+from linreg.model.groups import Groups, linear_predictions
 from linreg.model.migrations import FORMAT, MIGRATIONS, Json
 from linreg.model.pieces import terms_in_use
 from linreg.model.response import Response
@@ -67,6 +68,7 @@ class Model(Struct):
     response: Response | None = None  # for a logged target
     calibration: Deferred[Calibration | None] = field(default_factory=lambda: Deferred(None))
     explained: Deferred[Explanation | None] = field(default_factory=lambda: Deferred(None))
+    groups: Groups | None = None  # with `by`; the rest is then the pooled model
 
     @property
     def explanation(self) -> Explanation:
@@ -91,7 +93,9 @@ class Model(Struct):
         return list(as_builtins(self.explanation.interactions))
 
     def attribution(self) -> Attribution:
-        return Attribution(self.design, self.explanation.means, self.estimates, self.response)
+        return Attribution(
+            self.design, self.explanation.means, self.estimates, self.response, self.groups
+        )
 
     def explain(self, data: Any) -> pa.Table:
         """`effect:(base)` and an `effect:` for each input column. They add up to the prediction."""
@@ -114,8 +118,11 @@ class Model(Struct):
         """Predictions for a data frame or Arrow table. Columns are matched by name."""
         return np.concatenate(self.design.map(self.predict_rows, data))
 
+    def linear(self, rows: Rows) -> Floats:
+        return linear_predictions(self.design, self.estimates, self.groups, rows)
+
     def predict_rows(self, rows: Rows) -> Floats:
-        linear = self.design.apply(rows, self.estimates)
+        linear = self.linear(rows)
         return self.response(linear) if self.response else linear
 
     def score(self, data: Any, interval: float | None = None, *, explain: bool = False) -> pa.Table:
@@ -128,7 +135,7 @@ class Model(Struct):
         self, rows: Rows, interval: float | None, effects: Attribution | None = None
     ) -> pa.Table:
         predictions = self.predict_rows(rows)
-        columns = {"prediction": predictions, "flags": row_flags(self.design, rows)}
+        columns = {"prediction": predictions, "flags": row_flags(self.design, rows, self.groups)}
         if interval is not None:
             lower, upper = self.bounds(rows, interval).T
             columns |= {"lower": lower, "upper": upper}
@@ -142,11 +149,13 @@ class Model(Struct):
         """Each row's lower and upper bound: for a new value, or for its mean."""
         if not 0 < level < 1:
             raise InputError("an interval's level lies between 0 and 1, such as 0.95")
-        linear = self.design.apply(rows, self.estimates)
+        linear = self.linear(rows)
         if of_mean or (calibration := self.calibration.get()) is None:
             margins = self._classical_margins(rows, level, of_mean=of_mean)
             return np.column_stack([linear - margins, linear + margins])
         margins = calibration.margins(self.design, rows, linear, level)
+        if self.groups:
+            margins *= self.groups.stretch(self.design, rows)
         bounds = self.response.moved(linear, margins) if self.response else linear + margins
         if calibration.floor is not None:
             bounds = np.maximum(bounds, calibration.floor)
@@ -160,7 +169,7 @@ class Model(Struct):
         if known is None or known.whitening is None:
             raise InputError(
                 "this model has no valid intervals for the mean, which need a converged fit "
-                "with no penalty, curve or logged target; leave out `of_mean`"
+                "with no penalty, curve, groups or logged target; leave out `of_mean`"
                 if of_mean
                 else "this model has no valid intervals: its fit left no rows to measure the "
                 "noise by, or an earlier release stored it without any; fit it again on all rows"
@@ -195,7 +204,7 @@ class Model(Struct):
             columns = list(map(StoredColumn.of, split.columns))
             stored.split = StoredSplit(columns, split.by_time, split.cutoff, split.start)
         stored.response = astuple(self.response) if self.response else None
-        stored.explanation = self.explained.get()
+        stored.explanation, stored.groups = self.explained.get(), self.groups
         return to_json(stored)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -243,6 +252,9 @@ class Model(Struct):
             if len(stored.explanation.means) != model.design.size:
                 raise ValueError("its explanation does not match its terms")
             model.explained = Deferred(stored.explanation)
+        if stored.groups:
+            stored.groups.check(model.design)
+            model.groups = stored.groups
         if split := stored.split:
             columns = tuple(column.restored() for column in split.columns)
             model.split = Split(columns, split.by_time, split.cutoff, split.start)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base.arrays import Mask
+from linreg.model.groups import Groups
 from linreg.terms.design import Design
 from linreg.terms.nodes import Factor
 from linreg.terms.rows import Rows
@@ -21,13 +22,17 @@ class _Doubt(NamedTuple):
     where: Mask
 
 
-def row_flags(design: Design, rows: Rows) -> pa.Array:
+def row_flags(design: Design, rows: Rows, groups: Groups | None = None) -> pa.Array:
     """What is doubtful about each row, by input column.
 
     Every flag starts with a word, so none reads as a formula.
     """
     kinds, texts = np.zeros(len(rows), np.intp), [""]
-    for flag, where in _by_column(design, list(_doubts(design, rows))).items():
+    doubts = list(_doubts(design, rows))
+    if groups and design.by is not None:
+        factors = design.categories[design.by].categories
+        doubts.append(_Doubt("small group", factors, groups.small_rows(design, rows)))
+    for flag, where in _by_column(design, doubts).items():
         if where.any():
             before, kind = np.unique(kinds[where], return_inverse=True)
             kinds[where] = len(texts) + kind

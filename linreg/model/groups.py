@@ -77,7 +77,9 @@ class Groups(Struct):
 
     def __call__(self, design: Design, rows: Rows) -> Floats:
         codes = group_codes(design, rows)
-        added = np.einsum("ij,ij->i", design.matrix(rows), self.deviations[codes, : design.bias + 1])
+        added = np.einsum(
+            "ij,ij->i", design.matrix(rows), self.deviations[codes, : design.bias + 1]
+        )
         for at, block in level_columns(design):
             added += self.deviations[:, block][codes, rows.codes[at]] * (rows.codes[at] >= 0)
         return np.where(codes < 0, 0, added)

@@ -1,5 +1,5 @@
 """The model file. Its names are a promise to users, so they follow no class of the library
-but `Calibration`, which is stored as it is.
+but `Calibration` and `Groups`, which are stored as they are.
 
 Coefficients stand in one order: the numbers, the indicators of those that can be missing, the
 bias, every level of every category, and the slots of every basis.
@@ -16,6 +16,7 @@ from msgspec import Struct, field, structs
 from linreg.base.arrays import Floats
 from linreg.model.calibration import Calibration
 from linreg.model.explanation import Explanation
+from linreg.model.groups import Groups
 from linreg.schema.column_format import ColumnFormat
 from linreg.schema.columns import Column, Kind
 from linreg.terms.bases import Basis
@@ -92,6 +93,7 @@ class StoredDesign(Struct):
     numbers: list[StoredNumber]
     categories: list[StoredCategory]
     shape: StoredShape = field(default_factory=StoredShape)
+    by: int | None = None  # among the categories
 
     @classmethod
     def of(cls, design: Design) -> "StoredDesign":
@@ -112,6 +114,7 @@ class StoredDesign(Struct):
                 for at, (term, names) in enumerate(zip(terms[1], design.levels, strict=True))
             ],
             StoredShape(**structs.asdict(design.shape)),
+            design.by,
         )
 
     def restored(self) -> Design:
@@ -131,6 +134,7 @@ class StoredDesign(Struct):
             np.concatenate([np.zeros(0), *(each.shares for each in self.categories)]),
             self.match_similar,
             self.shape.restored(),
+            self.by,
         )
 
 
@@ -164,3 +168,4 @@ class StoredModel(Struct):
     response: tuple[float, float, float] | None = None  # factor, ceiling and offset
     explanation: Explanation | None = None
     calibration: Calibration | None = None  # without it, intervals are the classical ones
+    groups: Groups | None = None

@@ -16,7 +16,7 @@ from linreg.sources.partition import Partition
 T = TypeVar("T")
 
 # Raise this whenever what is cached, or how a file is read, changes.
-FORMAT = 3
+FORMAT = 4
 _UNUSED_DAYS = 30
 
 

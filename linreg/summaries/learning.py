@@ -44,6 +44,7 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
         shares=np.concatenate([np.zeros(0), *(shares for _, shares in learned)]),
         match_similar=similar_levels != "keep",
         shape=schema.shape,
+        by=schema.by,
     )
 
 

@@ -149,6 +149,8 @@ class _Scanner:
                 if kept.any()
                 else []
             )
+            for piece in slices:
+                piece.add_groups(rows, chosen, schema.by)
         if any(cell.is_huge for piece in slices for cell in piece.cells.values()):
             refuse_huge_numbers(rows, schema.numbers, batch.chunk)
         traces = None
@@ -185,6 +187,7 @@ class _Scanner:
                 for fold, rows in by_fold.items()
             }
             piece = Slice(first, last, moments, half_life=half_life)
+            piece.add_groups(weighed, chosen, schema.by)
             if labelled:
                 piece.recent = Recent.of(*labelled, batch, chosen)
             if self.plan.tracked:

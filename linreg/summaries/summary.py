@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct
 
-from linreg.base.arrays import Floats, Hashes
+from linreg.base.arrays import Floats, Hashes, Indices
+from linreg.summaries.groups import GroupSums
 from linreg.summaries.moments import Moments
 from linreg.summaries.recent import Recent
+from linreg.terms.rows import Rows
 
 HASHES_KEPT = 2**18
 _ENDS_KEPT = 200
@@ -54,7 +56,6 @@ class Sample(Struct, array_like=True):
 class Cell(NamedTuple):
     """Which of a slice's rows some moments cover."""
 
-    group: str = ""
     period: int = 0
     fold: int = 0
 
@@ -69,6 +70,7 @@ class Slice(Struct, array_like=True):
     sample: Sample | None = None
     half_life: float | None = None  # if set, the rows have their weights as of `last`
     recent: Recent | None = None
+    groups: GroupSums | None = None
 
     @property
     def rows(self) -> int:
@@ -83,6 +85,20 @@ class Slice(Struct, array_like=True):
 
     def moments(self) -> Moments:
         return Moments.merge(self.each_fold())
+
+    def add_groups(self, rows: Rows, chosen: Indices | None, by: int | None) -> None:
+        """From the rows that its cells cover."""
+        if by is not None:
+            cells = list(self.cells.values())
+            incomplete = np.unique(np.concatenate([each.incomplete for each in cells]))
+            chosen = np.arange(len(rows)) if chosen is None else np.sort(chosen)
+            self.groups = GroupSums.of(rows, chosen, by, incomplete, cells[0].bases)
+
+    def _groups_as_of(self, now: float) -> GroupSums:
+        assert self.groups is not None
+        if not self.half_life or now == self.last:
+            return self.groups
+        return self.groups.halved((now - self.last) / self.half_life)
 
     def as_of(self, now: float) -> dict[Cell, Moments]:
         if not self.half_life or now == self.last:
@@ -105,6 +121,7 @@ class Slice(Struct, array_like=True):
             Sample.merge(samples) if samples else None,
             parts[0].half_life,
             Recent.merge(recent) if recent else None,
+            parts[0].groups and GroupSums.merge([part._groups_as_of(last) for part in parts]),
         )
 
 

@@ -14,6 +14,7 @@ from linreg.terms.nodes import (
     Call,
     Crossing,
     Factor,
+    Input,
     Power,
     Product,
     Term,
@@ -52,8 +53,12 @@ class Builder:
         self._effects.add(term.name)
         return is_new
 
+    def group_by(self, column: str) -> int:
+        """Adds a category that has no effect in the pooled model."""
+        return self._place(Crossing((Input(column),), similar_levels=self._similar))
+
     def shape(self, scale: Shape) -> Shape:
-        if not self._bases:
+        if not self._bases and self._effects >= set(self.categories):
             return scale
         numbers, categories = (
             tuple(0.0 if name in self._effects else LEFT_OUT for name in names)

@@ -61,6 +61,7 @@ class Design(Struct, dict=True):
     shares: Floats  # each level's share of the training weight
     match_similar: bool = True
     shape: Shape = Shape()
+    by: int | None = None  # the category whose levels each have a model
 
     @property
     def bias(self) -> int:
@@ -204,7 +205,11 @@ class Design(Struct, dict=True):
         for basis in self.shape.bases:
             numbers[basis.numbers] = True
             used.update(basis.categories)
-        return numbers, [at in used and count > 1 for at, count in enumerate(self.level_counts)]
+        if self.by in self.in_effect:  # a group may have an effect that the pooled model lacks
+            numbers |= self.low < self.high
+            used.update(range(len(self.levels)))
+        counts = enumerate(self.level_counts)
+        return numbers, [at == self.by or (at in used and count > 1) for at, count in counts]
 
     @cached_property
     def required(self) -> set[str]:

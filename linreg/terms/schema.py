@@ -54,6 +54,7 @@ class Schema(Struct, frozen=True):
     added: tuple[str, ...] = ()  # the terms that `shape=auto` brings with `time`
     half_life: float | Literal["auto"] | None = None  # as asked; the shape has the one in use
     now: float | None = None  # if set, rows are read with their weights as of this time
+    by: int | None = None  # the category whose levels each get a model
 
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)

@@ -53,6 +53,20 @@ class Selection:
         self._transformed = _columns_of(each for each in factors if not isinstance(each, Input))
         if self.target in self.named | self.categorical:
             raise InputError(f"the target {quoted(self.target)} cannot also be a feature")
+        self.by = self._grouping(roles.by) if roles.by else None
+
+    def _grouping(self, text: str) -> str:
+        """Takes the column out of the features, as each group has an intercept of its own."""
+        name = self._column(text)
+        self.listed = [term for term in self.listed if list(term) != [Part(Input(name))]]
+        taken = {self.target, self.weight, self.time, *self.numeric}
+        if name in taken | _columns_of(part.factor for term in self.listed for part in term):
+            raise InputError(
+                f"`by` column {quoted(name)} cannot also be the target, the weight, the time, "
+                "`numeric` or part of a term: each group gets its own coefficients anyway"
+            )
+        self.categorical.add(name)
+        return name
 
     def unknown_exclusions(self) -> list[str]:
         return [name for name in self._split(self.roles.exclude) if not self._knows(name)]
@@ -63,7 +77,7 @@ class Selection:
 
     def by_default(self) -> list[str]:
         """The columns that become features if they prove usable."""
-        taken = {self.target, self.weight, self.time, *self.key, *self.excluded}
+        taken = {self.target, self.weight, self.time, self.by, *self.key, *self.excluded}
         return [name for name in self.names if self._takes_all and name not in taken]
 
     def overrule(self, column: Column) -> Column:
@@ -101,6 +115,7 @@ class Selection:
         usable = [t for t in wanted if left_out.isdisjoint(_columns_of(p.factor for p in t))]
         built = Builder(usable, columns, self.roles.similar_levels, levels_of)
         added = [term for term in self._time_terms(columns) if built.offer(term)]
+        by = built.group_by(self.by) if self.by else None
         numbers = list(built.numbers.values())
         if len(numbers) > limits.DENSE_COEFFICIENTS:
             raise InputError(
@@ -124,6 +139,7 @@ class Selection:
             built.shape(self._scale),
             added=tuple(term.name for term in added),
             half_life=self._half_life(columns),
+            by=by,
         )
 
     def _time_terms(self, columns: Mapping[str, Column]) -> list[Term]:
@@ -132,6 +148,7 @@ class Selection:
             return []
         time = Input(self.time)
         keys = [name for name in self.key if self._takes_all and name not in self.excluded]
+        keys = [name for name in keys if name != self.by]
         levels: list[Factor] = [Input(name) for name in keys if columns[name].kind == "category"]
         numbers: list[Factor] = [time]
         if columns[self.time].kind == "date":

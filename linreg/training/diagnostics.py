@@ -63,7 +63,8 @@ def refit(design: Design, moments: Moments, l1: float, l2: float) -> Floats:
 def diagnose(evaluation: Evaluation) -> Diagnostics:
     model, test = evaluation.selected.model, evaluation.test
     residuals, refits = test.residuals(evaluation.selected), _Refits(evaluation)
-    folds = list(refits.folds)
+    # Groups are not summarised by fold.
+    folds = [] if model.groups else list(refits.folds)
     fold_rmse = [
         refits.rmse([other for other in folds if other != fold], [fold])[0]
         for fold in (folds if folds[1:] else ())

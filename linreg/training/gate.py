@@ -86,6 +86,8 @@ def specification(schema: Schema, settings: Training, *, as_written: bool = Fals
     shaping = [*_by_hand(schema), *["auto"] * (settings.searches_shape and not as_written)]
     if schema.half_life != ("auto" if schema.added else None) and settings.roles.half_life:
         shaping.append(f"half-life {schema.half_life}")
+    if schema.by is not None:
+        shaping.append(f"by {loose(schema.categories[schema.by].name)}")
     return digest(sorted(terms), roles, aim, *shaping)[:16]
 
 
@@ -247,6 +249,8 @@ def _difference(ours: Design, theirs: Design) -> str:
         for verb, one, other in (("adds", ours, theirs), ("drops", theirs, ours))
         if (names := not_among(_terms(one), _terms(other)))
     ]
+    if not parts and ours.by != theirs.by:
+        return "its groups"
     if not parts and ours.shape != theirs.shape:
         return "its shape"
     return "; ".join(parts) or "its weights, intercept, penalty, noise or window"

@@ -9,6 +9,8 @@ import numpy as np
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError
 from linreg.fitting import Fit
+from linreg.grouping.problem import change_in_squares
+from linreg.model.groups import Groups
 from linreg.summaries.errors import squared_error
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.summary import Slice
@@ -38,6 +40,7 @@ class Side:
         self.design, self.moments = design, piece.moments()
         # Moments of a logged target say nothing of errors in its own units.
         self._shaped = None if design.shape.log_target or not shaped else shaped.moments()
+        self.group_sums = shaped.groups if shaped and self._shaped else None
         self.batch: Batch = schema.read_typed(piece.sample.ordered())
         self.rows: Rows = design.align(self.batch.rows)
         self.is_sampled = len(self.rows) < self.moments.rows
@@ -48,19 +51,24 @@ class Side:
     def errors(self, fit: Fit) -> Errors:
         if fit.status == "diverged":
             return Errors(*[math.nan] * 5)
-        return self._errors(self.residuals(fit), fit.estimates)
+        return self._errors(self.residuals(fit), fit.estimates, fit.groups)
 
     def errors_of_constant(self, value: float) -> Errors:
         coefficients = np.zeros(self.design.size)
         coefficients[self.design.bias] = value
         return self._errors(self.rows.target - value, coefficients)
 
-    def _errors(self, residuals: Floats, coefficients: Floats) -> Errors:
+    def _errors(
+        self, residuals: Floats, coefficients: Floats, groups: Groups | None = None
+    ) -> Errors:
         weights, count = self.rows.weight_column(), len(self.design.numbers)
         mse = in_sample = float(np.average(residuals**2, weights=weights))
         variance, rows = self.moments.target_variance(), len(self.rows)
         if self.is_sampled and (shaped := self._shaped):
             overall = squared_error(self.design, coefficients, shaped)
+            if groups and (sums := self.group_sums):
+                change = change_in_squares(self.design, coefficients, groups, sums)
+                overall += float(change.sum()) / shaped.weight
             terms = coefficients[:count] ** 2 @ shaped.gram.diagonal()[:count] / shaped.weight
             # Where the moments cancel to rounding, the sample is the more exact.
             mse, rows = overall if overall > 1e-11 * (variance + terms) else in_sample, shaped.rows

@@ -54,4 +54,6 @@ def on_all_rows(training: Prepared, ingested: Ingested, similar: str | None) -> 
 def for_comparison(scored: Fit) -> Model:
     """All that a later gate needs of the training-side fit: its predictions, and its rows."""
     design, split = scored.prepared.problem.design, scored.prepared.split
-    return Model(scored.solver, design, scored.estimates, None, split, scored.response)
+    return Model(
+        scored.solver, design, scored.estimates, None, split, scored.response, groups=scored.groups
+    )
