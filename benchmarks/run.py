@@ -21,6 +21,7 @@ def main() -> None:
     import commands
     import faults
     import forecasts
+    import groups
     import intervals
     import library
     import nightly
@@ -44,6 +45,7 @@ def main() -> None:
             shapes.accuracy_aside,
             shapes.accuracy_development,
         ),
+        *(groups.by_group, groups.train_by_group),
         *(library.summary_cost, library.calls, commands.every_command, intervals.coverage),
         *(forecasts.forecasts_development, forecasts.forecasts_aside, forecasts.shaped_night),
     ]

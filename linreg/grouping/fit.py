@@ -16,6 +16,7 @@ from linreg.grouping.algebra import inner, solved, times
 from linreg.grouping.problem import GroupProblem, change_in_squares, squares_by_group
 from linreg.grouping.solving import solve
 from linreg.inference.calibrating import calibrate
+from linreg.inference.unseen_errors import UnseenErrors, as_forecasts
 from linreg.model.calibration import Calibration
 from linreg.model.explanation import Explanation
 from linreg.model.fitted import Model
@@ -190,13 +191,12 @@ class GroupFit:
         common = model.estimates.copy()
         common[design.block(design.by)] = 0  # `stretch` covers what a group is in doubt about
         lift = math.log(model.response.factor) if model.response else 0.0
-        return calibrate(
-            replace(model, estimates=common),
-            rows[kept],
-            (rows.target - errors)[kept],
-            ((errors - lift) / stretch)[kept],
-            problem.pooled.moments.rows,
-        )
+        scaled, predictions = (errors - lift) / stretch, rows.target - errors
+        unseen = UnseenErrors(rows[kept], scaled[kept], np.zeros(len(kept)), predictions[kept])
+        if design.shape.half_life or design.shape.forecast_ratio:
+            unseen = as_forecasts(unseen, design.shape)
+        model, total = replace(model, estimates=common), problem.pooled.moments.rows
+        return calibrate(model, unseen.rows, unseen.fitted, unseen.errors, total)
 
 
 def fit_groups(

@@ -37,7 +37,7 @@ def learn_prior(
     total, count = gram.sum(axis=0), len(gram)
     used = np.isin(np.arange(len(terms)), order)
     units = (np.bincount(terms, total.diagonal()) / rows)[terms] + 1e-300
-    ridges, mean, before = units.copy(), np.zeros(len(terms)), np.inf
+    ridges, mean, before = units.copy(), np.zeros(len(terms)), np.full(1, np.inf)
     free = np.flatnonzero(used & np.isfinite(held))
     scale = np.sqrt(total.diagonal()[free] + held[free] + 1e-300)
     for _ in range(_MOST_STEPS):

@@ -100,7 +100,7 @@ def _by_rows(problem: GroupProblem, pulls: Floats, batch: int, tuning: Tuning) -
     inverse = problem.whitening @ problem.whitening.transpose(0, 2, 1)
     batches, ridges = np.clip(problem.rows // 8, 1, batch), problem.ridges.copy()
     while True:
-        moves, pending = np.zeros((2, *point.shape))
+        moves, pending = np.zeros(point.shape), np.zeros(point.shape)
         fixed = inverse, problem.gradient(point, pulls), ridges, problem.rows, batches
         seen = np.zeros(len(point), np.intp)
         for buffer, order in shuffler.epoch(random):

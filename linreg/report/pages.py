@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from linreg.base.errors import as_in_data, number
 from linreg.inference.coefficients import strongest
-from linreg.report import charts, columns, formatting, run_charts, story
+from linreg.report import charts, columns, formatting, groups, run_charts, story
 from linreg.report.charts import Chart
 from linreg.schema import dates
 from linreg.training.backtest import Backtest
@@ -75,6 +75,8 @@ def run_page(run: Run) -> str:
         generalisation=run_charts.generalisation(evaluation, found),
         residual_charts=run_charts.of_residuals(evaluation, found),
         found=found,
+        groups_note=groups.description(fit),
+        ranking=groups.ranking(evaluation.selected, evaluation.test),
         coefficient_count=len(coefficients),
         shown=ranked[:_COEFFICIENTS_SHOWN],
         rest=ranked[_COEFFICIENTS_SHOWN:],

@@ -68,7 +68,7 @@ def generalisation(evaluation: Evaluation, found: Diagnostics) -> list[Chart]:
                 "held out": (rows, [point.test_rmse for point in found.learning]),
             },
         ),
-    ]
+    ][: 1 + bool(rows)]
     drawn = drawn if found.fold_rmse else []
     if path := evaluation.selected.prepared.path:
         chart = Chart(

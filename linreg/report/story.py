@@ -129,6 +129,7 @@ def column_fates(schema: Schema, design: Design) -> list[tuple[str, str]]:
         (schema.target, "target" + scale),
         (schema.weight, "row weight"),
         (schema.time, "time"),
+        (None if schema.by is None else schema.categories[schema.by].name, "a model for each"),
     ]
     for name, role in (*roles, *((name, "key") for name in schema.key)):
         if name:

@@ -12,7 +12,7 @@ from linreg.base.errors import number
 from linreg.fitting import Fit
 from linreg.inference.coefficients import strongest
 from linreg.model.fitted import Model
-from linreg.report import columns
+from linreg.report import columns, groups
 from linreg.report.formatting import p_value, printable
 
 _MOST_ROWS, _MOST_COLUMNS = 200, 25
@@ -82,6 +82,13 @@ def _coefficients_view(fit: Fit) -> list[RenderableType]:
     return [grid, *notes(more * (len(shown) < len(everything))), line("")]
 
 
+def _groups_view(fit: Fit) -> list[RenderableType]:
+    if not fit.by_group:
+        return []
+    remarks = (*groups.description(fit), "--json has every group and all its coefficients.")
+    return [table(*groups.training_table(fit)), line(" ".join(remarks), "dim"), line("")]
+
+
 def fit_view(fit: Fit) -> RenderableType:
     problem = fit.prepared.problem
     figures = {
@@ -99,6 +106,7 @@ def fit_view(fit: Fit) -> RenderableType:
         ),
         line(""),
         *([] if columns.is_shaped(problem.design) else _coefficients_view(fit)),
+        *_groups_view(fit),
         *importance_view(fit.model),
         line(
             ", ".join(

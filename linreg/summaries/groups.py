@@ -122,7 +122,7 @@ class GroupSums(Struct, array_like=True):
         return loads
 
     def loads(self, design: Design, dense: Floats) -> Floats:
-        """The same sum of numbers, indicators and bias for each group, in this summary's columns."""
+        """Coefficients of the numbers, indicators and bias, in each group's own columns."""
         count, shifts = self.width, np.nan_to_num(self.shifts[:, 1:])
         slopes, loads = dense[:, :count], np.zeros((len(self.rows), self.starts[-1]))
         when_missing = slopes * (design.fills - shifts)

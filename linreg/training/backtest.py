@@ -79,6 +79,11 @@ class Backtest:
 def read_periods(dataset: Dataset, roles: Roles, period: str | None) -> Periods:
     if roles.time is None:
         raise InputError("a backtest needs `time`")
+    if roles.by:
+        raise InputError(
+            "a backtest cannot use `by`, as it would hold every group's summary for every period; "
+            "name the column in `categorical` to replay the pooled model"
+        )
 
     def summarise(schema: Schema) -> tuple[Summary, tuple[list[Timeline], Floats, float | None]]:
         each = timelines(dataset, schema)
