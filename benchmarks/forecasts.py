@@ -42,7 +42,7 @@ def births_by_state():
 
 
 def deaths():
-    table = real("dslabs", "pr_death_counts (pr-death-counts)")
+    table = real("dslabs", "pr_death_counts")
     return table[["date", "deaths"]].rename(columns={"deaths": "y"})
 
 
@@ -137,7 +137,7 @@ def shaped_night():
     shape = prepare(read("warm"), settings.objective, None, True).schema.shape
     assert shape.bases and shape.half_life == 90
     warm, cold = [], []
-    for night in range(1, 4):
+    for night in range(1, 3):
         later = pd.to_datetime(last.time_hour) + pd.Timedelta(days=night)
         last.assign(time_hour=later.dt.strftime("%Y-%m-%dT%H:%M:%SZ")).to_csv(
             f"data/{364 + night}.csv", index=False

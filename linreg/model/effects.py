@@ -16,7 +16,7 @@ from linreg.schema import dates
 from linreg.schema.columns import Column
 from linreg.terms.bases import Curve, Levels, Line
 from linreg.terms.design import Design
-from linreg.terms.nodes import CALENDAR_NUMBERS, Call, Cells, Factor, Input, Power, Term
+from linreg.terms.nodes import Call, Cells, Input, Power, Term, is_on_calendar
 
 MOST_COLUMNS, MOST_LEVELS = 200, 200
 _POINTS = 25
@@ -55,7 +55,7 @@ def main_effects(
     ):
         if not piece.columns[1:] and piece.columns[0] in wanted:
             term = None if piece.start in starts else design.numbers[_number_of(design, piece)]
-            if term and any(map(_is_calendar_number, term.numbers)):
+            if term and any(map(is_on_calendar, term.numbers)):
                 seasons[term.name] += [piece, moved]
             else:
                 found[piece.columns[0]][starts.get(piece.start, -1)] += [piece, moved]
@@ -75,10 +75,6 @@ def main_effects(
             if curve := _of_number(alone, means, Column(name, "number"), pieces):
                 effects[name] = structs.replace(curve, column=pieces[0].columns[0])
     return effects
-
-
-def _is_calendar_number(factor: Factor) -> bool:
-    return isinstance(factor, Call) and factor.function in CALENDAR_NUMBERS
 
 
 def _banded(

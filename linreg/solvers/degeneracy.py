@@ -7,6 +7,7 @@ from linreg.base.errors import listed, quoted
 from linreg.solvers.problem import Problem
 from linreg.summaries.layout import FEATURES, TARGET
 from linreg.terms.design import Design
+from linreg.terms.nodes import is_on_calendar
 
 _MOST_DEPENDENCIES = 5
 
@@ -25,6 +26,12 @@ def _constant_columns(problem: Problem) -> list[str]:
     for at, term in enumerate(design.categories):
         if design.level_counts[at] < 2 and at != design.unreferenced:
             kinds["constant"].append(term.name)
+    if design.shape.searched_rows:  # a search is offered the whole calendar, unasked
+        offered = (*design.numbers, *design.categories)
+        unasked = {
+            term.name for term in offered if is_on_calendar((term.numbers or term.categories)[0])
+        }
+        kinds["constant"] = [name for name in kinds["constant"] if name not in unasked]
     return [
         f"Left out as {kind} in the training rows: {listed(names, 30)}."
         for kind, names in kinds.items()

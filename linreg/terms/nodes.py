@@ -222,4 +222,4 @@ def level_name(category: str, level: str) -> str:
 
 def is_on_calendar(factor: Factor) -> bool:
     factor = factor.of if isinstance(factor, Power) else factor
-    return isinstance(factor, Call) and factor.function in CALENDAR
+    return isinstance(factor, Call) and factor.function in CALENDAR | CALENDAR_NUMBERS

@@ -78,7 +78,7 @@ def test_a_calendar_that_explains_nothing_is_left_out():
     table = shops(1500).assign(y=lambda t: 3 * t.x + np.random.default_rng(1).normal(size=len(t)))
     result = library.compare(table, "y", time="date", solvers="analytic").to_dict()
     assert not [term for term in result["terms"] if "date" in term]
-    assert result["half_life"] is None
+    assert result["half_life"] is None and not result["notices"]
 
 
 def test_hours_and_numeric_times():
