@@ -24,6 +24,15 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="session")
+def postgres_url():
+    """A real server of this process's own. Its superuser needs no password, and other users do."""
+    from postgres import running_server
+
+    with running_server() as url:
+        yield url
+
+
 @pytest.fixture
 def small_batches(monkeypatch):
     """Makes a small file take the paths of a large one."""

@@ -9,7 +9,8 @@ from typing import Any
 from prefect.context import FlowRunContext
 from prefect.task_runners import TaskRunner
 
-from linreg.base.errors import InputError, ServiceError, redact
+from linreg.base.errors import ServiceError, redact
+from linreg.base.extras import require
 from linreg.base.parallel import CORES, checkpoint
 from linreg.summaries.dataset import Executor, on_threads
 from linreg_tasks import steps
@@ -25,12 +26,7 @@ def task_runner(dask: str | None) -> Iterator[tuple[TaskRunner[Any], Executor]]:
         assert context is not None
         yield context.task_runner, on_threads
         return
-    try:
-        from prefect_dask.task_runners import DaskTaskRunner
-    except ImportError:
-        raise InputError(
-            '`dask` needs the dask extra: pip install ".[dask]" in the linreg clone'
-        ) from None
+    on_dask = require("prefect_dask.task_runners", "dask", "`dask`").DaskTaskRunner
     if dask == "local":
         cluster = {
             "n_workers": CORES,
@@ -40,9 +36,9 @@ def task_runner(dask: str | None) -> Iterator[tuple[TaskRunner[Any], Executor]]:
             "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
             "silence_logs": 50,
         }
-        runner = DaskTaskRunner(cluster_kwargs=cluster)
+        runner = on_dask(cluster_kwargs=cluster)
     else:
-        runner = DaskTaskRunner(address=dask, client_kwargs={"timeout": _CONNECT_SECONDS})
+        runner = on_dask(address=dask, client_kwargs={"timeout": _CONNECT_SECONDS})
     with runner:
         try:
             slots = sum(runner.client.nthreads().values())
