@@ -36,6 +36,7 @@ class Series(NamedTuple):
     shop: str | None = None
     celsius: str | None = None
     similar: tuple[str, str] | None = None
+    shape: str = "auto"
 
 
 def nycflights(name):
@@ -57,7 +58,7 @@ def flights():
     table = nycflights("flights.csv.zip").rename(columns={"arr_delay": "y"})
     table = dated(table, table[["year", "month", "day", "hour"]], "2013-03-15")
     features = ("dep_delay", "distance", "air_time", "carrier", "origin")
-    return Series(table, features, "carrier", similar=("dep_delay", "air_time"))
+    return Series(table, features, "carrier", similar=("dep_delay", "air_time"), shape="linear")
 
 
 def ridership():
@@ -151,7 +152,7 @@ def replay(series, tried, caught):
         shutil.rmtree(folder, ignore_errors=True)
     Path("data").mkdir()
     columns = ["time", "y", *(name for name in series.features if "(" not in name)]
-    table, roles = series.table, Roles("y", series.features, time="time", shape="auto")
+    table, roles = series.table, Roles("y", series.features, time="time", shape=series.shape)
     nights = [rows[columns] for _, rows in table.groupby("night")]
     planted, blocked, harms = faults(series, np.random.default_rng(0)), [], []
 
@@ -176,8 +177,7 @@ def replay(series, tried, caught):
     data, last, champion = deliver(0, pd.concat(nights[:HISTORY])), None, None
     for at in range(HISTORY, HISTORY + NIGHTS):
         if (at - HISTORY) % RETRAIN_EVERY == 0:
-            search = (at - HISTORY) % FAULTS_EVERY == 0
-            fit = fitted(data, search or champion.model.design.shape)
+            fit = fitted(data, champion.model.design.shape if champion else series.shape == "auto")
             champion = Champion(1, refitted(fit, data), "", fit.rmse, False)
         ledger = Ledger.of(data, last=last)
         if (at - HISTORY) % FAULTS_EVERY == 10 + (at - HISTORY) // FAULTS_EVERY:
