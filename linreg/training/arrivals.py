@@ -42,6 +42,7 @@ class Known:
     placeholders: Sequence[float] = ()  # targets such as -999
     model: Model | None = None
     errors: UsualErrors | None = None
+    scaled_errors: UsualErrors | None = None  # see `on_its_scale`
 
 
 class Stray(NamedTuple):
@@ -91,6 +92,11 @@ def as_model_sees(model: Model, table: pa.Table) -> Rows | None:
         return model.design.read(as_chunk(table))
     except InputError:
         return None
+
+
+def on_its_scale(model: Model, values: Floats) -> Floats:
+    """Targets or predictions, logged if the model is: there, large and small rows err alike."""
+    return np.log(np.maximum(values + model.response.offset, 1e-9)) if model.response else values
 
 
 def _arrivals(batch: Batch, known: Known) -> Arrivals:

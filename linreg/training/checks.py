@@ -17,7 +17,7 @@ from linreg.summaries.ingest import Ingested
 from linreg.summaries.placeholders import refuse_in_target
 from linreg.summaries.split import Timeline
 from linreg.summaries.summary import Sample
-from linreg.training.arrivals import Arrivals, Known, as_model_sees, read_arrivals
+from linreg.training.arrivals import Arrivals, Known, as_model_sees, on_its_scale, read_arrivals
 from linreg.training.column_checks import column_problems, lacking_targets, respellings
 from linreg.training.completeness import gaps
 from linreg.training.gate import Champion
@@ -91,7 +91,7 @@ def inspect(
         *findings,
     ]
     if not findings:
-        lacking = gaps(sample.table, arrived, ledger.last.rows, old, ingested)
+        lacking = gaps(sample.table, arrived, ledger, old, ingested)
         findings = [Finding(suspects[-1].label, problem) for problem in lacking]
     values = {name: floats(sample.table, name) for name in known.numbers}
     medians = {
@@ -139,7 +139,11 @@ def _recall(
     rounding = 1e-6 * (spread.above if spread else 1)
     recent = _recent(old, schema.time)
     if len(recent) >= 3 * LEAST_ROWS and (rows := as_model_sees(model, recent)):
-        errors = UsualErrors.of(floats(recent, schema.target) - model.predict_rows(rows), rounding)
+        target, predictions = floats(recent, schema.target), model.predict_rows(rows)
+        errors = UsualErrors.of(target - predictions, rounding)
+        if model.response:
+            ratios = on_its_scale(model, target) - on_its_scale(model, predictions)
+            known = replace(known, scaled_errors=UsualErrors.of(ratios, 1e-6))
     else:  # the accepted rows are gone; an outlier among them must not have raised the bar
         most = float(spread.at(90) - spread.at(10)) if spread else np.inf
         errors = UsualErrors.gaussian(max(min(champion.usual_rmse, most), rounding))

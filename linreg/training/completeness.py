@@ -11,16 +11,15 @@ from linreg.base.arrays import Floats, Mask
 from linreg.base.errors import listed, quoted
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.split import Timeline
+from linreg.training.ledger import Ledger
 from linreg.training.normal import LEAST_ROWS
 from linreg.training.witness import floats
 
 _WEEKS = 6
 
 
-def gaps(
-    new: pa.Table, count: int, last_count: int, old: pa.Table, data: Ingested
-) -> Iterator[str]:
-    """`new` samples the `count` new rows of all files. The last delivery had `last_count`."""
+def gaps(new: pa.Table, count: int, ledger: Ledger, old: pa.Table, data: Ingested) -> Iterator[str]:
+    """`new` samples the `count` new rows of all files."""
     name = data.schema.time
     if not name or data.schema.column(name).kind != "date":
         return
@@ -38,20 +37,30 @@ def gaps(
         )
         return
 
+    timeline = Timeline.merge(list(data.timelines.values()))
+    if ledger.newest is not None and (late := _hours_late(times, timeline.times[0], ledger.newest)):
+        yield (
+            f"column {quoted(name)} covers whole days, but {abs(late)} hours "
+            f"{'later' if late > 0 else 'earlier'} than before, as if its time zone had changed"
+        )
+        return
+
     start, length = times.min() - 1e-6, math.floor(np.ptp(times)) + 1
     starts = start - 7 * math.ceil(length / 7) * np.arange(1, _WEEKS + 1)
+    earlier = timeline.times[timeline.times < start][-_WEEKS:]
+    if len(earlier) > 1 and np.diff(earlier).min() > 7:  # such as a delivery a month
+        starts = earlier
 
     def within(values: Floats, first: float) -> Mask:
         return (values >= first) & (values < first + length)
 
-    timeline = Timeline.merge(list(data.timelines.values()))
     counts = [timeline.counts[within(timeline.times, first)].sum() for first in starts]
     counts = [each for each in counts if each]
     if len(counts) < 2:
         return
     usual = float(np.median(counts))
     # As many as last time is how the data now come. A handful of rows shows nothing.
-    if not 0.25 * usual < count < 0.75 * min(usual, last_count or usual):
+    if not 0.25 * usual < count < 0.75 * min(usual, ledger.last.rows or usual):
         return
     is_alike = np.any([within(old_times, first) for first in starts], axis=0)
     columns = {name: (pa.array(hours), pa.array(old_hours[is_alike]))}
@@ -75,6 +84,16 @@ def gaps(
                 f"and column {quoted(column)} lacks {what}"
             )
             return
+
+
+def _hours_late(times: Floats, first: float, newest: float) -> int:
+    """For evenly spaced readings that came in whole days: how far the new days are out of step."""
+    distinct = np.unique(times)
+    if len(distinct) < LEAST_ROWS or (step := float(np.median(np.diff(distinct)))) > 0.1:
+        return 0
+    spans = np.array([np.ptp(distinct) + step, newest + step - first])
+    late = round((distinct[0] - newest - step) * 24)
+    return late if (np.abs(spans - spans.round()) < step / 4).all() and 1 < abs(late) <= 14 else 0
 
 
 def _hours(times: Floats) -> np.ndarray:

@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 from linreg.base.arrays import Floats
 from linreg.base.errors import listed, number, quoted
 from linreg.schema.columns import LOCAL_TIME, to_floats
-from linreg.training.arrivals import Known, as_model_sees, is_familiar
+from linreg.training.arrivals import Known, as_model_sees, is_familiar, on_its_scale
 from linreg.training.ledger import NumberHistory
-from linreg.training.normal import LEAST_ROWS, Spread
+from linreg.training.normal import LEAST_ROWS, Spread, UsualErrors
 
 _BULK = np.array([10, 25, 50, 75, 90])
 _UNIT_FACTOR = 1.4
@@ -79,7 +79,11 @@ def contradiction(new: pa.Table, old: pa.Table, known: Known) -> str | None:
         proof = max(0.05, 0.4 / values)
         if repair.is_unheard_of and error > (1 - proof) * max(after, error_after(all_undone)):
             return f"{repair.problem}, and the target did not follow"
-    return _rescaled_target(new, predictions, known) or _misplaced(target, predictions, known)
+    if problem := _rescaled_target(new, predictions, known):
+        return problem
+    if known.scaled_errors:
+        target, predictions = on_its_scale(model, target), on_its_scale(model, predictions)
+    return _misplaced(quoted(name), target, predictions, known.scaled_errors or usual)
 
 
 def _resized(column: str, factor: float) -> str:
@@ -204,11 +208,9 @@ def _rescaled_target(new: pa.Table, predictions: Floats | None, known: Known) ->
     return None
 
 
-def _misplaced(target: Floats, predictions: Floats, known: Known) -> str | None:
+def _misplaced(name: str, target: Floats, predictions: Floats, usual: UsualErrors) -> str | None:
     """Targets that belong to other rows: the worst misses vanish when they are dealt anew."""
-    assert known.errors is not None
-    name, usual, count = quoted(known.schema.target), known.errors, len(target)
-    if count < LEAST_ROWS:
+    if (count := len(target)) < LEAST_ROWS:
         return None
     errors = target - predictions
     sizes = np.abs(errors - np.median(errors))
