@@ -44,7 +44,7 @@ def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
 
             has_record = os.environ.get("MLFLOW_TRACKING_URI") or Workspace.here().database.exists()
             local = [location for location in data if "://" not in location]
-            if local and not (has_record or settings.delivery.notify):
+            if local and not (has_record or settings.afterwards.notify):
                 discover(local)  # with nobody to tell, a missing file needs no server or store
             team = prefect_api.team_url()
             if server and team:
