@@ -1,6 +1,7 @@
 """Ordered, bounded work on threads, and the hooks by which a caller watches or stops it."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -56,7 +57,8 @@ def checkpoint(doing: str | None = None) -> None:
 
 
 @cache
-def _blas() -> Any:
+def _blas(has_scipy: bool) -> Any:
+    """The BLAS libraries that are loaded. SciPy brings its own, and is imported late."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
@@ -65,7 +67,8 @@ def _blas() -> Any:
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Keeps BLAS from competing with our threads. Only the call that set the limit lifts it."""
-    limited = [(blas, threads) for blas in _blas() if (threads := blas.num_threads or 1) > 1]
+    loaded = _blas("scipy.linalg" in sys.modules)
+    limited = [(blas, threads) for blas in loaded if (threads := blas.num_threads or 1) > 1]
     for blas, _ in limited:
         blas.set_num_threads(1)
     try:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from linreg.base.arrays import Codes, Floats
+from linreg.base.parallel import single_threaded_blas
 from linreg.search.background import JOINT_LEVELS, JOINT_SLOPES, Background, ManyLevels, ManySlopes
 from linreg.search.components import SearchRows, single
 from linreg.search.evidence import Posterior
@@ -45,6 +46,7 @@ def sample_rows(columns: int) -> int:
     return min(40_000, max(3000, 600_000 // max(columns, 1)))
 
 
+@single_threaded_blas()  # on its many small matrices, threads mostly wait for each other
 def search_shape(
     numbers: Floats,
     codes: Codes,
