@@ -35,7 +35,8 @@ def test_compare_and_train_give_the_same_figures(api, options):
         for figures in result["solvers"].values():
             del figures["seconds"]
     assert plain == {key: tracked.pop(key) for key in plain}
-    assert set(tracked) == {"run_id", "decision", "reason", "version", "champion", "report"}
+    registry = {"run_id", "decision", "reason", "version", "champion", "report"}
+    assert set(tracked) == registry | {"live", "stale", "stale_reason"}
 
 
 def test_the_flow_names_every_option():
