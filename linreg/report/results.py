@@ -146,7 +146,7 @@ def blocked(
         "decision": "blocked",
         "reason": review.reason,
         "command": command,
-        "notices": [*map(str, review.findings), *ingested.notices],
+        "notices": [*map(str, review.findings), *review.notices, *ingested.notices],
     }
 
 

@@ -185,12 +185,13 @@ def test_training_goes_on_after_the_champions_run_is_collected():
     for run in runs[1:]:
         mlflow_client().delete_run(run)
     collect_garbage()
-    assert night(3, in_cents).status == 3  # the checks' history outlasts the run
+    blocked = night(3, in_cents)
+    assert blocked.status == 3  # the checks' history outlasts the run
+    assert "version 3, was deleted" in " ".join(blocked.json["notices"])
     Path("days/003.csv").unlink()
     result = night().json
     assert (result["decision"], result["champion"]) == ("promoted", 4)
     assert "not meaningfully worse than version 1" in result["reason"]
-    assert "version 3, was deleted" in " ".join(result["notices"])
     assert linreg("predict", "price", "days").status == 0
     assert linreg("rollback", "price", "--json").json["champion"] == 1
 
