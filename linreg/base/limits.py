@@ -15,7 +15,7 @@ TEXT_PACKING_RATIO = 500
 JSON_DEPTH = 200
 # A JSON Lines file's different keys, times its records in any 8 MiB.
 JSON_CELLS = 30_000_000
-# Coefficients outside the largest category: they share one dense matrix.
+# Coefficients outside the largest category and those linked to it: they share one dense matrix.
 DENSE_COEFFICIENTS = 5_000
 LEVELS = 1_000_000
 # The largest category's levels times the other coefficients.
@@ -28,3 +28,8 @@ SPARSE_CELLS = 250_000_000
 LARGEST_VALUE = 1e140
 SMALLEST_SPREAD = 1e-140
 BACKTEST_PERIODS = 5_000
+
+
+def is_linked(levels: int, largest: int) -> bool:
+    """Whether a category beside the largest has too many levels to be held densely."""
+    return levels > 1_000 or levels * largest > 10_000_000

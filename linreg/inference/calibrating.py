@@ -29,7 +29,8 @@ def calibration_of(
     model: Model, problem: Problem, solution: Solution, sample: Callable[[], Rows]
 ) -> Calibration | None:
     """None where the classical intervals hold, or where too few rows can show an error."""
-    known = model.uncertainty if model.uncertainty and model.uncertainty.fits_in_a_file else None
+    known = model.uncertainty
+    known = known if known and known.fits_in_a_file(model.design) else None
     if known and problem.is_perfect:
         return None
     design, moments = problem.design, problem.moments

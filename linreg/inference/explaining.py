@@ -38,4 +38,6 @@ def _margins(problem: Problem, solution: Solution) -> Margins | None:
     moves = problem.quadratic.directions(factor.with_absorbed(factor.whitening))
     moves *= reach
     moves[~identified(problem)] = np.nan
-    return Margins(moves, reach / np.sqrt(weights))
+    if factor.links:  # their covariance is not at hand
+        moves[problem.design.absorbed_block] = np.nan
+    return Margins(moves, reach / np.sqrt(weights[problem.quadratic.constant > 0]))

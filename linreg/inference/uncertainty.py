@@ -37,7 +37,10 @@ def uncertainty_of(
         # A row of leverage 1 shows no residual, so what rests on it has no robust error.
         variances[spread.under(blind) / count**2 > 1e-8 * classical] = np.nan
     errors = np.where(identified(problem), np.sqrt(np.maximum(variances, 0)), np.nan)
-    whitening = None if problem.design.shape.log_target else space.row_map
+    design = problem.design
+    if design.linked:
+        errors[design.absorbed_block] = errors[design.bias] = np.nan
+    whitening = None if design.shape.log_target or design.linked else space.row_map
     return Uncertainty(
         whitening,
         count,
@@ -134,7 +137,7 @@ def _scatters(problem: Problem, row_map: RowMap, coefficients: Floats, batch: Ro
     for rows in blocks(batch, width):
         dense, code = row_map.dense(design, rows), absorbed_codes(design, rows)
         weights = rows.weight_column() * (count / problem.moments.weight)
-        room = 1 - weights * row_map.leverage(design, rows, dense) / count
+        room = 1 - row_map.pull(design, rows, weights / count, dense)
         residuals, blind = design.apply(rows, coefficients) - rows.target, room < 1e-8
         inflated = np.where(blind, 0, weights * residuals / np.maximum(room, 1e-8)) ** 2
         for at, factors in ((0, inflated), (3, weights * blind)):

@@ -45,8 +45,10 @@ def unseen_errors(problem: Problem, point: Floats, estimates: Floats, rows: Rows
         factor = Factor.cholesky(quadratic, problem.l2)
     whitening = Coordinates.of("whiten", quadratic, factor).row_map
     pieces = blocks(rows, whitening.matrix.shape[1])
-    leverage = np.concatenate([[], *(whitening.leverage(design, each) for each in pieces)])
-    leverage *= rows.weight_column() / problem.moments.weight
+    weight = problem.moments.weight
+    leverage = np.concatenate(
+        [[], *(whitening.pull(design, each, each.weight_column() / weight) for each in pieces)]
+    )
     kept = np.flatnonzero(leverage < 1 - 1e-6)
     rows, leverage = rows[kept], leverage[kept]
     fitted = design.apply(rows, estimates)

@@ -32,11 +32,12 @@ from linreg.model.stored import (
     StoredUncertainty,
 )
 from linreg.summaries.split import Split
-from linreg.terms.design import Design
+from linreg.terms.design import FEW_LEVELS, Design
 from linreg.terms.row_map import RowMap, blocks
 from linreg.terms.rows import Rows
 
-WHITENING_CELLS = 2_000_000  # the most that a calibrated model's file holds
+# The most that a calibrated model's file holds; and the most if a second category is large.
+WHITENING_CELLS, LEVEL_WHITENING_CELLS = 2_000_000, 100_000
 
 
 class Uncertainty(Struct):
@@ -50,9 +51,12 @@ class Uncertainty(Struct):
     robust: bool = False
     when_missing: Floats | None = None  # the variance that each number adds by its absence
 
-    @property
-    def fits_in_a_file(self) -> bool:
-        return self.whitening is not None and self.whitening.matrix.size <= WHITENING_CELLS
+    def fits_in_a_file(self, design: Design) -> bool:
+        if self.whitening is None:
+            return False
+        grows_by_levels = self.whitening.matrix.shape[1] - design.bias > FEW_LEVELS
+        most = LEVEL_WHITENING_CELLS if grows_by_levels else WHITENING_CELLS
+        return bool(self.whitening.matrix.size <= most)
 
 
 class _Version(Struct):
@@ -197,7 +201,7 @@ class Model(Struct):
         stored.calibration = self.calibration.get()
         if known:
             stored.uncertainty = StoredUncertainty(None, None, *astuple(known)[1:])
-            if known.whitening and (known.fits_in_a_file or not stored.calibration):
+            if known.whitening and (known.fits_in_a_file(self.design) or not stored.calibration):
                 stored.uncertainty.whitening = known.whitening.matrix
                 stored.uncertainty.absorbed_scales = known.whitening.absorbed_scales
         if split:

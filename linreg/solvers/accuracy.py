@@ -49,7 +49,7 @@ def factorise(
     quadratic: Quadratic, l2: float, rows: RowStream | None, probe: Callable[[], Rows] | None
 ) -> Factor:
     factor = Factor.cholesky(quadratic, l2)
-    if rows is None or probe is None or not quadratic.width:
+    if rows is None or probe is None or not quadratic.width or quadratic.links:
         return factor
     accurate = factor_error(quadratic, factor) <= 100 * tolerance(quadratic)
     if accurate and (

@@ -21,13 +21,13 @@ def solve(problem: Problem, tuning: Tuning) -> Solution:
     solution.status = "converged"
     if problem.ridge or (error := coefficient_error(quadratic, factor)) <= tolerance(quadratic):
         return solution
-    if problem.rows is not None:
+    if problem.rows is not None and not quadratic.links:
         solution.coefficients, passes = refine(quadratic, factor, problem.rows, error)
         solution.trace[-1] = solution.trace[-1]._replace(passes=1 + passes)
     # In a perfect fit, a zero coefficient has no digits to lose.
     elif error > 1e-8 and (not problem.is_perfect or factor.inflation.max(initial=1) > 1e7):
         solution.notices.append(
             f"The coefficients may have only {max(0, int(-np.log10(error)))} correct digits, "
-            "since the rows are not at hand to refine them."
+            "since they come from cross-products that could not be refined on the rows."
         )
     return solution

@@ -31,7 +31,7 @@ class Coordinates:
             return cls(quadratic, factor.whitening, means, scales, origin)
         if kind == "standardize":
             return cls(quadratic, np.eye(quadratic.width), np.zeros(means.shape), scales, origin)
-        uncentring = np.broadcast_to(-quadratic.centre / quadratic.scale, means.shape)
+        uncentring = np.outer(quadratic.constant, -quadratic.centre / quadratic.scale)
         return cls(quadratic, np.diag(quadratic.scale), uncentring, np.sign(scales), 0.0)
 
     @property
@@ -44,13 +44,22 @@ class Coordinates:
     def point(self, theta: Floats) -> Floats:
         dense = self.basis @ theta[: self.width]
         levels = self.scales * theta[self.width :] - self.means @ dense
-        return np.concatenate([dense, levels + (self.target_origin - self.quadratic.target_centre)])
+        offset = self.target_origin - self.quadratic.target_centre
+        return np.concatenate([dense, levels + offset * self.quadratic.constant])
 
     def pull(self, gradient: Floats) -> Floats:
         """A gradient with respect to the point, as one with respect to θ."""
         dense, absorbed = gradient[: len(self.basis)], gradient[len(self.basis) :]
         dense = (dense - absorbed @ self.means) @ self.basis
         return np.concatenate([dense, self.scales * absorbed])
+
+    def whitened(self, factor: Factor, point: Floats) -> Floats:
+        """The gradient in θ, for whitening coordinates. No scales whiten linked levels."""
+        gradient = factor.gradient(point)
+        pulled = self.pull(gradient)
+        if factor.links:
+            pulled[self.width :] = factor.level_step(gradient[factor.width :]) / self.scales
+        return pulled
 
     def curvature(self, factor: Factor) -> float:
         """A bound on the largest curvature, by power iteration."""

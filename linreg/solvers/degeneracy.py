@@ -13,7 +13,7 @@ _MOST_DEPENDENCIES = 5
 
 
 def notices(problem: Problem) -> list[str]:
-    return [*_constant_columns(problem), *_dependencies(problem), *_suspicious_fit(problem)]
+    return [*_constant_columns(problem), *_dependencies(problem), *_groups(problem), *_suspicious_fit(problem)]
 
 
 def _constant_columns(problem: Problem) -> list[str]:
@@ -53,8 +53,13 @@ def _dependencies(problem: Problem) -> list[str]:
     for move in factor.null_space.T[:200]:
         involved = quadratic.dense[np.abs(move) > 1e-6 * np.abs(move).max()]
         names = _term_names(design, involved)
-        if design.absorbed is not None and np.ptp(factor.absorbed_means[:, FEATURES] @ move) > 1e-6:
-            names.append(design.categories[design.absorbed].name)
+        offsets = np.zeros(design.size)
+        offsets[design.absorbed_block] = factor.absorbed_means[:, FEATURES] @ move
+        names += [
+            design.categories[at].name
+            for at in design.in_effect
+            if np.ptp(offsets[design.block(at)]) > 1e-6
+        ]
         owners = np.searchsorted(design.offsets, involved, "right")
         terms = frozenset(np.where(owners > 0, -owners, involved).tolist())
         found.setdefault(terms, {}).update(dict.fromkeys(names))
@@ -71,6 +76,18 @@ def _dependencies(problem: Problem) -> list[str]:
             "coefficients will swing with small changes in the data; `l2=auto` steadies them."
         )
     return messages
+
+
+def _groups(problem: Problem) -> list[str]:
+    design = problem.design
+    if design.absorbed is None or (extra := problem.factor.redundant - len(design.linked)) <= 0:
+        return []
+    names = [design.categories[at].name for at in (design.absorbed, *design.linked)]
+    return [
+        f"The levels of {listed(names)} are nested, or fall into groups that no row connects, "
+        f"which lowers the rank by {extra:,}. Slopes are unaffected, but effects of levels "
+        "compare only within a group."
+    ]
 
 
 def _term_names(design: Design, coefficients: Indices) -> list[str]:

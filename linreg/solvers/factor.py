@@ -3,6 +3,8 @@
 With d a point's dense part and a its absorbed levels, twice the smooth objective is
 
     ‖R d − z‖² + Σ weight · (a + M d − m)² + floor.
+
+With several large categories, the middle term also has the products that their links weigh.
 """
 
 from dataclasses import dataclass, replace
@@ -12,6 +14,7 @@ import numpy as np
 from scipy.linalg import lapack, qr
 
 from linreg.base.arrays import Floats, Indices
+from linreg.solvers.links import Links
 from linreg.solvers.quadratic import Quadratic
 from linreg.solvers.ridge import Ridge
 from linreg.summaries.layout import FEATURES, TARGET
@@ -28,13 +31,23 @@ class Factor:
     floor: float
     absorbed_means: Floats  # [M, m]
     absorbed_weights: Floats
+    links: Links | None
+    absorbed_ridges: Floats
 
     @classmethod
     def cholesky(cls, quadratic: Quadratic, l2: float = 0.0) -> "Factor":
         width, ridge = quadratic.width, Ridge.of(quadratic, l2)
         weights = quadratic.shares + ridge.diagonal[width:]
-        means = quadratic.cross / np.maximum(weights, 1e-300)[:, None]
-        schur = ridge.added_to(quadratic.gram - quadratic.cross.T @ means)
+        cross, links = quadratic.cross, quadratic.links
+        if links:
+            means = links.solve(weights, cross)
+            # In this form, an error in the means enters only by its square.
+            explained = means.T @ (2 * cross - weights[:, None] * means - links.times(means))
+            explained = (explained + explained.T) / 2
+        else:
+            means = cross / np.maximum(weights, 1e-300)[:, None]
+            explained = cross.T @ means
+        schur = ridge.added_to(quadratic.gram - explained)
         upper, pivots = np.zeros((0, width)), np.arange(width)
         if width and schur.diagonal()[FEATURES].max() > _PIVOT_TOLERANCE:
             upper, order, rank, _ = lapack.dpstrf(schur[FEATURES, FEATURES], tol=_PIVOT_TOLERANCE)
@@ -42,7 +55,7 @@ class Factor:
         rank = len(upper)
         projected = _solve(upper[:, :rank], schur[pivots[:rank], TARGET], transposed=True)
         floor = max(float(schur[TARGET, TARGET] - projected @ projected), 0.0)
-        return cls(upper, pivots, projected, floor, means, weights)
+        return cls(upper, pivots, projected, floor, means, weights, links, ridge.diagonal[width:])
 
     def with_triangle(self, triangle: Floats, noise: Floats) -> "Factor":
         """The same factor from a QR of the rows.
@@ -67,7 +80,24 @@ class Factor:
 
     @cached_property
     def rank(self) -> int:
-        return self.dense_rank + int(np.count_nonzero(self.absorbed_weights))
+        return self.dense_rank + int(np.count_nonzero(self.absorbed_weights)) - self.redundant
+
+    @cached_property
+    def redundant(self) -> int:
+        """How many absorbed levels the others make up for."""
+        ridges = self.absorbed_ridges
+        return self.links.redundant(self.absorbed_weights - ridges, ridges) if self.links else 0
+
+    def _weighed(self, levels: Floats) -> Floats:
+        own = self.absorbed_weights * levels
+        return own + self.links.times(levels) if self.links else own
+
+    def level_step(self, gradient: Floats) -> Floats:
+        """The move of the absorbed levels alone that has this gradient."""
+        weights = self.absorbed_weights
+        if self.links:
+            return self.links.solve(weights, gradient[:, None])[:, 0]
+        return np.asarray(gradient / np.where(weights > 0, weights, np.inf))
 
     @cached_property
     def _row_space(self) -> tuple[Floats, Floats]:
@@ -123,11 +153,11 @@ class Factor:
     def decrement(self, point: Floats) -> float:
         """Half the squared length of the whitened gradient: how far the loss can still fall."""
         dense, absorbed = self._residuals(point)
-        return float(dense @ dense + self.absorbed_weights @ absorbed**2) / 2
+        return float(dense @ dense + abs(absorbed @ self._weighed(absorbed))) / 2
 
     def gradient(self, point: Floats) -> Floats:
         dense, absorbed = self._residuals(point)
-        absorbed *= self.absorbed_weights
+        absorbed = self._weighed(absorbed)
         gradient = absorbed @ self.absorbed_means[:, FEATURES]
         gradient[self.pivots] += dense @ self.upper
         return np.concatenate([gradient, absorbed])
@@ -137,8 +167,8 @@ class Factor:
         rank, absorbed = self.dense_rank, gradient[self.width :]
         dense = gradient[: self.width] - absorbed @ self.absorbed_means[:, FEATURES]
         whitened = _solve(self.upper[:, :rank], dense[self.pivots[:rank]], transposed=True)
-        step, weights = self.with_absorbed(self.back(whitened)), self.absorbed_weights
-        step[self.width :] += absorbed / np.where(weights > 0, weights, np.inf)
+        step = self.with_absorbed(self.back(whitened))
+        step[self.width :] += self.level_step(absorbed)
         return -step
 
 

@@ -27,7 +27,10 @@ def solve(problem: Problem, tuning: Tuning) -> Solution:
         point = space.point(theta)
         if progress.record(point, step):
             break
-        theta = theta - rate * space.pull(factor.gradient(point))
+        if tuning.precondition == "whiten":
+            theta = theta - rate * space.whitened(factor, point)
+        else:
+            theta = theta - rate * space.pull(factor.gradient(point))
     return _within_reach(progress)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import lapack
 
-from linreg.base.arrays import Floats
+from linreg.base.arrays import Floats, Indices
 from linreg.base.kernels import kernel
 from linreg.base.parallel import checkpoint
 from linreg.solvers.quadratic import Quadratic
@@ -24,13 +24,43 @@ def minimum(
         smoothed = Ridge(0 * ridge, quadratic.smoothing).added_to(quadratic.gram)
         quadratic = replace(quadratic, gram=smoothed)
     enough = accuracy * np.sqrt(quadratic.target_spread)
-    products = (quadratic.gram, quadratic.cross, quadratic.shares)
+    products = (quadratic.gram, quadratic.cross, quadratic.shares, _neighbours(quadratic))
     for _ in range(_MOST_ROUNDS):
         if _sweep(*products, thresholds, ridge, point, _SWEEPS_PER_ROUND, enough) <= enough:
             break
         checkpoint()
-        _jump(quadratic, thresholds, ridge, point)
+        if quadratic.links:
+            _recentre(quadratic, thresholds, ridge, point)
+        else:
+            _jump(quadratic, thresholds, ridge, point)
     return point
+
+
+def _neighbours(quadratic: Quadratic) -> tuple[Indices, Indices, Floats]:
+    """For each absorbed level, where its links start; and each link's other level and weight."""
+    if not quadratic.links:
+        return np.zeros(len(quadratic.shares) + 1, np.intp), np.zeros(0, np.intp), np.zeros(0)
+    matrix = quadratic.links.matrix
+    return matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp), matrix.data
+
+
+def _recentre(quadratic: Quadratic, thresholds: Floats, ridge: Floats, point: Floats) -> None:
+    """Moves a constant from each large category to the bias, where that lowers the penalty.
+
+    No fitted value changes, so sweeps would only creep that way.
+    """
+    assert quadratic.links
+    (bias,) = np.flatnonzero(quadratic.dense == quadratic.design.bias)
+    start = quadratic.width
+    for count in quadratic.links.counts:
+        levels, l1, l2 = point[start : start + count], thresholds[start], ridge[start]
+        shift = min(
+            (0.0, float(np.median(levels)), float(levels.mean())),
+            key=lambda by: l1 * np.abs(levels - by).sum() + l2 / 2 * np.square(levels - by).sum(),  # noqa: B023
+        )
+        levels -= shift
+        point[bias] += shift * quadratic.scale[bias]
+        start += count
 
 
 def _jump(quadratic: Quadratic, thresholds: Floats, ridge: Floats, point: Floats) -> None:
@@ -78,6 +108,7 @@ def _sweep(
     gram: Floats,
     cross: Floats,
     shares: Floats,
+    neighbours: tuple[Indices, Indices, Floats],
     thresholds: Floats,
     ridge: Floats,
     point: Floats,
@@ -86,6 +117,7 @@ def _sweep(
 ) -> float:
     """Returns the largest change to the fitted values that a coordinate made in the last sweep."""
     width, largest = len(gram) - 1, 0.0
+    starts, others, weights = neighbours
     for _ in range(sweeps):
         largest = 0.0
         slope = -gram[width].copy()
@@ -93,6 +125,8 @@ def _sweep(
             at, pull = width + level, cross[level, width]
             for column in range(width):
                 pull -= cross[level, column] * point[column]
+            for link in range(starts[level], starts[level + 1]):
+                pull -= weights[link] * point[width + others[link]]
             if shares[level] > 0:
                 shrunk = np.sign(pull) * max(abs(pull) - thresholds[at], 0.0)
                 value = shrunk / (shares[level] + ridge[at])

@@ -39,12 +39,13 @@ def solve(problem: Problem, tuning: Tuning) -> Solution:
         point = space.point(theta)
         arrived = progress.record(point, step)
         # The inverse information is σ² for θ, and 2 for log σ².
-        move = -space.pull(problem.factor.gradient(point))
+        move = -space.whitened(problem.factor, point)
         move_log_variance = max(2 * problem.loss(point), least_variance) / variance - 1
         if settled := arrived and abs(move_log_variance) < 1e-10:
             break
         if not arrived or progress.gap > 1e-20:
-            theta = theta + move / max(1, np.linalg.norm(move) / (_TRUST * math.sqrt(variance)))
+            length = math.sqrt(2 * problem.factor.decrement(point))
+            theta = theta + move / max(1, length / (_TRUST * math.sqrt(variance)))
         variance *= math.exp(min(move_log_variance, 1))
         if settled := arrived and problem.loss(point) < problem.resolution:
             break

@@ -2,7 +2,8 @@
 
 A point is [dense coordinates, absorbed levels]. Dense columns are centred and scaled. The absorbed
 levels are those of the design's largest category, whose block of XᵀX is diagonal; without such a
-category there is one, the intercept.
+category there is one, the intercept. The levels of further large categories follow, and `links`
+holds what they add off the diagonal.
 """
 
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from linreg.base.arrays import Floats, Indices
+from linreg.solvers.links import Links
 from linreg.summaries.layout import BIAS, FEATURES, TARGET
 from linreg.summaries.moments import Moments
 from linreg.terms.design import Design
@@ -30,16 +32,18 @@ class Quadratic:
     penalty_scales: Floats
     ridges: Floats  # for each coordinate, the shape's penalty on its square
     smoothing: list[tuple[slice, Floats]]  # the shape's penalty on each basis
+    links: Links | None = None
 
     @classmethod
     def of(cls, design: Design, moments: Moments, *, penalised: bool = False) -> "Quadratic":
         """A penalised form has every level, so that the fit does not depend on the reference."""
         target_mean = moments.target_mean()
         dense = _free_coefficients(design, penalised)
-        gram, cross, shares = _products(design, moments, dense, target_mean)
+        gram, cross, shares, links = _products(design, moments, dense, target_mean)
         origin = np.zeros(design.size + 1)
         origin[: len(design.fills)], origin[TARGET] = design.fills, target_mean
-        origin, means = origin[np.append(dense, TARGET)], cross.sum(axis=0)
+        totals = cross[: links.counts[0] if links else None].sum(axis=0)
+        origin, means = origin[np.append(dense, TARGET)], totals.copy()
         if design.centred:
             # The target's origin is its mean already, and the bias must stay a column of ones.
             means[TARGET] = 0
@@ -47,7 +51,7 @@ class Quadratic:
             centre, move = origin + means, -means
         else:
             centre, move = np.zeros(len(origin)), origin
-        half = np.outer(move, cross.sum(axis=0) + move / 2)
+        half = np.outer(move, totals + move / 2)
         gram += half + half.T
         cross += np.outer(shares, move)
         per_weight = design.shape.row_weight / moments.weight
@@ -76,6 +80,7 @@ class Quadratic:
                 ridges / scale[FEATURES] ** 2, design.ridges[design.absorbed_block] * per_weight
             ),
             [(at, matrix / np.outer(scale[at], scale[at])) for at, matrix in smoothing],
+            links,
         )
 
     @property
@@ -87,13 +92,19 @@ class Quadratic:
         return len(self.dense) + len(self.shares)
 
     @property
+    def constant(self) -> Floats:
+        """The move of the absorbed levels that adds 1 to every row."""
+        count = self.links.counts[0] if self.links else len(self.shares)
+        return (np.arange(len(self.shares)) < count).astype(float)
+
+    @property
     def target_spread(self) -> float:
         return float(self.gram[TARGET, TARGET])
 
     def coefficients(self, point: Floats) -> Floats:
         """A point, or each column of several, in the data's units and the design's order."""
         shifted = point.copy()
-        shifted[self.width :] += self.target_centre
+        shifted[self.width :].T[...] += self.target_centre * self.constant
         return self.directions(shifted)
 
     def directions(self, moves: Floats) -> Floats:
@@ -128,7 +139,7 @@ def _free_coefficients(design: Design, penalised: bool) -> Indices:
         is_shrunk = penalised or design.ridges[block.start] > 0
         if category == design.absorbed:
             free += [np.array([design.bias])] * int(is_shrunk)  # the levels shrink towards it
-        elif design.level_counts[category] > 1:
+        elif design.level_counts[category] > 1 and category not in design.linked:
             free.append(np.arange(block.start + (not is_shrunk), block.stop))
     return np.sort(np.concatenate([*free, design.in_bases]))
 
@@ -146,7 +157,7 @@ def _smoothing(design: Design, dense: Indices, factor: float) -> list[tuple[slic
 
 def _products(
     design: Design, moments: Moments, dense: Indices, target_mean: float
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats, Links | None]:
     """Mean products about the fills, of dense columns and target with themselves and the levels."""
     gram, sums = moments.about(np.append(design.fills, target_mean), moments.incomplete)
     width, layout = len(dense), moments.layout
@@ -156,13 +167,14 @@ def _products(
     columns = np.append(in_moments[dense[plain[:-1]]], TARGET)
     if not len(sums):
         weight = moments.weight
-        return gram[columns][:, columns] / weight, gram[BIAS, columns][None] / weight, np.ones(1)
+        means = gram[BIAS, columns][None] / weight
+        return gram[columns][:, columns] / weight, means, np.ones(1), None
     # Each slot of the moments gets a dense column's row, an absorbed one's, or a spare last one.
-    absorbed = 0 if design.absorbed is None else len(design.levels[design.absorbed])
+    absorbed = 0 if design.absorbed is None else len(design.absorbed_block)
     row_of = np.full(design.size, width + 1 + absorbed)
     row_of[dense] = np.arange(width)
     if design.absorbed is not None:
-        row_of[design.block(design.absorbed)] = width + 1 + np.arange(absorbed)
+        row_of[design.absorbed_block] = width + 1 + np.arange(absorbed)
     place = row_of[design.offsets[0] + design.places(moments.levels)]
     table = np.zeros((width + absorbed + 2, width + 1))
     if len(place) == design.size - design.offsets[0]:
@@ -184,4 +196,13 @@ def _products(
     else:
         cross, shares = np.zeros((1, width + 1)), np.array([moments.weight])
         cross[0, plain], cross[0, levels] = gram[BIAS, columns], weights[levels]
-    return products / moments.weight, cross / moments.weight, shares / moments.weight
+    links = None
+    if design.linked and design.absorbed is not None:
+        met = (np.minimum(first, second) > width) & (np.maximum(first, second) <= width + absorbed)
+        links = Links.of(
+            [design.level_counts[at] for at in (design.absorbed, *design.linked)],
+            (first[met] - (width + 1)).astype(np.int32),
+            (second[met] - (width + 1)).astype(np.int32),
+            moments.pairs.weights[met] / moments.weight,
+        )
+    return products / moments.weight, cross / moments.weight, shares / moments.weight, links

@@ -27,6 +27,8 @@ Block = tuple[Floats, Codes, Floats, Floats]  # dense coordinates, absorbed code
 def descend(problem: Problem, tuning: Tuning, name: str, batch_size: int | None) -> Solution:
     if problem.l1:
         raise UnsupportedError("noisy steps never leave a coefficient at exactly zero")
+    if problem.design.linked:
+        raise UnsupportedError("steps on single rows cannot untangle several large categories")
     count, size = problem.moments.rows, max(problem.factor.rank, 1)
     # Close enough that the coefficients are well within a standard error of the optimum.
     # A shape's many coefficients make another epoch dear, and are not read one by one.

@@ -115,4 +115,4 @@ def _moved(point: Floats, source: Quadratic, target: Quadratic) -> Floats:
     """The same model in another weighting's coordinates."""
     slopes = point[: source.width] / source.scale
     offset = source.target_centre - target.target_centre + (target.centre - source.centre) @ slopes
-    return np.append(slopes * target.scale, point[source.width :] + offset)
+    return np.append(slopes * target.scale, point[source.width :] + offset * source.constant)

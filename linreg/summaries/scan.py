@@ -77,7 +77,9 @@ def refuse_too_many_levels(schema: Schema, levels: Sequence[pa.Array]) -> None:
     sizes = sorted(zip(map(len, levels), (term.name for term in schema.categories), strict=True))
     if not sizes:
         return
-    (largest, name), dense = sizes[-1], len(schema.numbers) + sum(size for size, _ in sizes[:-1])
+    largest, name = sizes[-1]
+    held = [each for each in sizes[:-1] if not limits.is_linked(each[0], largest)]
+    dense = len(schema.numbers) + sum(size for size, _ in held)
     counts = list(map(len, levels))
     crossed = [(basis.size(counts), at) for basis in schema.shape.bases for at in basis.categories]
     if crossed and dense + max(crossed)[0] > limits.DENSE_COEFFICIENTS:
@@ -90,8 +92,8 @@ def refuse_too_many_levels(schema: Schema, levels: Sequence[pa.Array]) -> None:
         problem = f"{quoted(name)} has more than the limit of {limits.LEVELS:,} levels"
     elif dense > limits.DENSE_COEFFICIENTS:
         problem = (
-            f"{quoted(sizes[-2][1])} has {sizes[-2][0]:,} levels or more, but the features beside "
-            f"the largest category are limited to {limits.DENSE_COEFFICIENTS:,} coefficients"
+            f"{quoted(held[-1][1])} has {held[-1][0]:,} levels or more, but the features beside "
+            f"the large categories are limited to {limits.DENSE_COEFFICIENTS:,} coefficients"
         )
     elif largest * dense > limits.LEVEL_CELLS:
         problem = (

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
+from linreg.base import limits
 from linreg.base.arrays import Codes, Floats, Indices, Mask
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading
@@ -38,6 +39,7 @@ from linreg.terms.shape import LEFT_OUT, Shape
 T = TypeVar("T")
 
 INTERCEPT = "(intercept)"
+FEW_LEVELS = 64  # a category with more is large
 _RUN = 16_384  # rows whose entries fit in the cache
 
 
@@ -106,15 +108,22 @@ class Design(Struct, dict=True):
     @cached_property
     def absorbed(self) -> int | None:
         """The largest category, if it is worth eliminating exactly rather than holding densely."""
-        large = [at for at in self.in_effect if self.level_counts[at] > 64]
+        large = [at for at in self.in_effect if self.level_counts[at] > FEW_LEVELS]
         return max(large, key=self.level_counts.__getitem__, default=None)
 
-    @property
-    def absorbed_block(self) -> slice:
-        """Without such a category, the bias takes its place."""
-        return (
-            slice(self.bias, self.bias + 1) if self.absorbed is None else self.block(self.absorbed)
-        )
+    @cached_property
+    def linked(self) -> list[int]:
+        """The other categories that are too large to hold densely. They are absorbed with it."""
+        counts, largest = self.level_counts, self.absorbed
+        others = [] if largest is None else [at for at in self.in_effect if at != largest]
+        return [at for at in others if limits.is_linked(counts[at], counts[largest or 0])]
+
+    @cached_property
+    def absorbed_block(self) -> Indices:
+        """The absorbed levels' coefficients. Without such a category, the bias takes its place."""
+        if self.absorbed is None:
+            return np.array([self.bias])
+        return np.concatenate([np.r_[self.block(at)] for at in (self.absorbed, *self.linked)])
 
     @cached_property
     def ridges(self) -> Floats:

@@ -42,6 +42,18 @@ class RowMap(Struct, dict=True):
         sparse = np.where(code < 0, 0, self.absorbed_scales[code])
         return np.asarray(np.einsum("ij,ij->i", dense, dense) + sparse**2)
 
+    def pull(self, design: Design, rows: Rows, shares: Floats, dense: Floats | None = None) -> Floats:
+        """How far each training row, with its share of the weight, draws the fit to itself.
+
+        A linked level takes its share of what the others leave, as if they crossed evenly.
+        """
+        pull = shares * self.leverage(design, rows, dense)
+        start = len(self.absorbed_scales) - sum(design.level_counts[at] for at in design.linked)
+        for at in design.linked:
+            pull += (1 - pull) * shares * self.absorbed_scales[start + rows.codes[at]] ** 2
+            start += design.level_counts[at]
+        return pull
+
 
 def absorbed_codes(design: Design, rows: Rows) -> Codes:
     if design.absorbed is None:
