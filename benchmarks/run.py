@@ -25,6 +25,7 @@ def main() -> None:
     import intervals
     import library
     import nightly
+    import panels
     import shapes
     from harness import SEED
 
@@ -48,6 +49,7 @@ def main() -> None:
         *(groups.by_group, groups.train_by_group),
         *(library.summary_cost, library.calls, commands.every_command, intervals.coverage),
         *(forecasts.forecasts_development, forecasts.forecasts_aside, forecasts.shaped_night),
+        panels.fixed_effects,
     ]
     by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
     if unknown := set(sys.argv[1:]) - set(by_name):

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, Self, get_args
 
@@ -18,9 +18,10 @@ from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.base.options import parse
-from linreg.base.settings import Objective, Reading, Roles, SolverName, Tuning
+from linreg.base.settings import Objective, Reading, Roles, SolverName, Tuning, each_name
 from linreg.features import Prepared, prepare, prepare_matrix, prepare_summary, shape_of
 from linreg.fitting import Fit, run_only_solver
+from linreg.inference.covariance import covered
 from linreg.inference.unseen_errors import sample_of, sample_places
 from linreg.model.fitted import Model
 from linreg.schema.columns import Column
@@ -64,6 +65,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         features: Sequence[str] | None = None,
         categorical: Sequence[str] | None = None,
         by: str | None = None,
+        cluster: str | Sequence[str] | None = None,
+        reference: str | Sequence[str] | Mapping[str, Any] | None = None,
         learning_rate: float | None = None,
         batch_size: int | None = None,
         max_epochs: int | None = None,
@@ -80,6 +83,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.features = features
         self.categorical = categorical
         self.by = by
+        self.cluster = cluster
+        self.reference = reference
         self.learning_rate = learning_rate
         self.batch_size = batch_size
         self.max_epochs = max_epochs
@@ -106,8 +111,10 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Adds rows. The result is the exact fit to all rows so far, whichever the solver."""
         objective = self._settings(Objective)
-        if objective.noise != "normal" or objective.robust_errors:
-            raise InputError("Student-t noise and robust errors need all rows at once; use fit")
+        if objective.noise != "normal" or objective.robust_errors or self.cluster:
+            raise InputError(
+                "Student-t noise, robust errors and clusters need all rows at once; use fit"
+            )
         if not hasattr(self, "fit_"):
             prepared, sample = self._prepare(X, y, sample_weight, objective, may_log=False)
             return self._adopt(run_only_solver("analytic", prepared, Tuning()), sample)
@@ -157,15 +164,37 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def summary(self) -> str:
         """The coefficient table and the fit's figures, as `linreg fit` prints them."""
-        from linreg.report.terminal import as_text, fit_view
+        from linreg.report.notebook import Summary
+        from linreg.report.terminal import fit_view
 
         check_is_fitted(self)
-        return as_text(fit_view(self.fit_))
+        return Summary.of(fit_view(self.fit_))
 
     def coefficient_table(self, level: float = 0.95) -> Any:
         """A data frame of estimates, standard errors, t and p values and confidence intervals."""
         check_is_fitted(self)
         return self.fit_.table(level).to_pandas().set_index("term")
+
+    def covariance(self) -> Any:
+        """A data frame of the coefficients' covariance, less the levels of large categories."""
+        import pandas as pd
+
+        design = self.model_.design
+        if (covariance := self.fit_.covariance) is None:
+            raise InputError("the covariance needs a converged fit without a penalty or `by`")
+        names = [design.names[at] for at in covered(design)]
+        return pd.DataFrame(covariance, names, names)
+
+    @property
+    def tests_(self) -> dict[str, dict[str, float]]:
+        """For each column, `f`, `df`, `df_residual` and `p` of all its terms together."""
+        check_is_fitted(self)
+        return {name: test._asdict() for name, test in self.fit_.tests.items()}
+
+    @property
+    def within_r2_(self) -> float:
+        check_is_fitted(self)
+        return self.fit_.within_r2
 
     @property
     def model_(self) -> Model:
@@ -197,13 +226,13 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def notices_(self) -> list[str]:
         check_is_fitted(self)
-        return [*self.fit_.prepared.notices, *self.fit_.notices]
+        return [*self.fit_.prepared.notices, *self.fit_.notices, *self.fit_.error_notices]
 
     @property
     def coef_names_(self) -> list[str]:
         check_is_fitted(self)
         design = self.fit_.prepared.problem.design
-        return [design.names[at] for at in _slopes(design)]
+        return [design.names[at] for at in self._slopes(design)]
 
     def _settings(self, kind: Any) -> Any:
         values = {name: getattr(self, name) for name in kind.__struct_fields__}
@@ -227,11 +256,14 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         auto = asked.searches_shape(objective, by_default=False)
         features, categorical = _names(self.features), (*_names(self.categorical), *_names(by))
-        self._reads_tables = _is_table(X) and bool(features or categorical or not _is_numeric(X))
+        cluster, reference = _names(self.cluster), _references(self.reference)
+        has_names = bool(features or categorical or cluster or reference)
+        self._reads_tables = _is_table(X) and (has_names or not _is_numeric(X))
         if not self._reads_tables:
-            if features or categorical:
+            if has_names:
                 raise InputError(
-                    "features, categorical and by need named columns: pass a data frame"
+                    "features, categorical, by, cluster and reference need named columns: "
+                    "pass a data frame"
                 )
             rows = self._rows(X, y, sample_weight, reset=True)
             names = tuple(getattr(self, "feature_names_in_", ())) or self.n_features_in_
@@ -242,13 +274,18 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         table = MemoryTable.of(X).table
         self.n_features_in_ = table.num_columns
         self.feature_names_in_ = np.array(table.column_names, object)
+        categorical += tuple(text.partition("=")[0] for text in reference if "=" in text)
+        numeric = tuple(
+            f.name for f in table.schema if _is_number(f.type) and f.name not in categorical
+        )
+        labels = set(each_name(cluster)) & set(numeric)
         roles = Roles(
             _TARGET,
-            features=features or tuple(table.column_names),
+            features=features or tuple(name for name in table.column_names if name not in labels),
             categorical=categorical,
-            numeric=tuple(
-                f.name for f in table.schema if _is_number(f.type) and f.name not in categorical
-            ),
+            numeric=numeric,
+            cluster=cluster,
+            reference=reference,
             weight=None if sample_weight is None else _WEIGHT,
             by=by,
             intercept=bool(self.fit_intercept),
@@ -268,16 +305,29 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, fit: Fit, sample: _Sampler | None = None) -> Self:
         problem, fit.sample = fit.prepared.problem, sample
-        if self.robust_errors or problem.design.shape.log_target:
+        if self.robust_errors or self.cluster or problem.design.shape.log_target:
             _ = fit.model  # needs the rows
         problem.forget_rows()
         self.fit_, self.status_ = fit, fit.status
         self.l1_, self.l2_ = problem.l1, problem.l2
-        self.coef_ = fit.estimates[_slopes(problem.design)]
+        self.coef_ = fit.estimates[self._slopes(problem.design)]
         self.intercept_ = float(fit.estimates[problem.design.bias])
         for notice in fit.notices:
             warnings.warn(notice, ConvergenceWarning, stacklevel=3)
+        for notice in fit.error_notices:
+            warnings.warn(notice, UserWarning, stacklevel=3)
         return self
+
+    def _slopes(self, design: Design) -> np.ndarray:
+        """Every number, in the input's order, and then a table's levels and indicators.
+
+        Plain numbers have one for each column, which scikit-learn's selectors rely on.
+        """
+        count = len(design.numbers)
+        if design.size == count + 1 or not (self._reads_tables or design.shape.bases):
+            return np.arange(count)
+        others = design.reported[(design.reported >= count) & (design.reported != design.bias)]
+        return np.append(np.arange(count), others)
 
     def _matrix(self, X: Any, *, reset: bool) -> Floats:
         is_plain = type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size
@@ -322,6 +372,12 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 def _names(given: Any) -> tuple[str, ...]:
     return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
+def _references(given: Any) -> tuple[str, ...]:
+    if isinstance(given, Mapping):
+        return tuple(f"{name}={level}" for name, level in given.items())
+    return _names(given)
 
 
 def _refuse_late_columns(schema: Schema, table: pa.Table) -> None:
@@ -380,12 +436,3 @@ def _with_roles(table: pa.Table, y: Any, sample_weight: Any) -> pa.Table:
     table = table.append_column(_TARGET, [_target(y, len(table))])
     weights = _weights(sample_weight, len(table))
     return table if weights is None else table.append_column(_WEIGHT, [weights])
-
-
-def _slopes(design: Design) -> np.ndarray:
-    """Every number, in the input's order, and then the levels and indicators."""
-    count = len(design.numbers)
-    if design.size == count + 1:
-        return np.arange(count)
-    others = design.reported[(design.reported >= count) & (design.reported != design.bias)]
-    return np.append(np.arange(count), others)

@@ -19,10 +19,13 @@ from linreg.base.timing import cpu_seconds
 from linreg.features import Prepared, prepare
 from linreg.grouping.fit import GroupFit, fit_groups
 from linreg.inference.calibrating import calibration_of
+from linreg.inference.clusters import few_clusters
 from linreg.inference.coefficients import coefficient_table
 from linreg.inference.explaining import explanation_of
-from linreg.inference.uncertainty import uncertainty_of
+from linreg.inference.joint_tests import JointTest, joint_tests
+from linreg.inference.uncertainty import covariance_of, uncertainty_of
 from linreg.inference.unseen_errors import sample_of
+from linreg.inference.within import of_levels_alone
 from linreg.model.fitted import Model
 from linreg.model.groups import Groups, linear_predictions
 from linreg.model.response import Response
@@ -86,7 +89,13 @@ class Fit:
     @cached_property
     def model(self) -> Model:
         prepared, robust = self.prepared, self.prepared.objective.robust_errors
-        known = uncertainty_of(prepared.problem, self.solution, self.estimates, robust=robust)
+        known = uncertainty_of(
+            prepared.problem,
+            self.solution,
+            self.estimates,
+            robust=robust,
+            cluster=prepared.schema.cluster,
+        )
         design = prepared.problem.design
         model = Model(self.solver, design, self.estimates, known, prepared.split, self.response)
         explain = partial(explanation_of, prepared.problem, self.solution, self.estimates)
@@ -136,6 +145,29 @@ class Fit:
         """The coefficients with their inference."""
         return coefficient_table(self.model, self.prepared.problem, level)
 
+    @property
+    def covariance(self) -> Floats | None:
+        """Of the coefficients other than large categories' levels, where it is valid."""
+        known = None if self.by_group else self.model.uncertainty
+        return covariance_of(self.prepared.problem, known) if known else None
+
+    @cached_property
+    def tests(self) -> dict[str, JointTest]:
+        if (covariance := self.covariance) is None:
+            return {}
+        return joint_tests(self.model, self.prepared.problem, covariance)
+
+    @property
+    def within_r2(self) -> float:
+        """The share explained of what the categories leave, on the scale of the fit."""
+        problem = self.prepared.problem
+        if problem.penalised or self.by_group or not problem.design.in_effect:
+            return math.nan
+        left = of_levels_alone(problem).squared_error
+        if left < 1e4 * problem.resolution or self.status == "diverged":
+            return math.nan
+        return 1 - problem.squared_error(self.solution.point) / left
+
     @cached_property
     def rmse(self) -> float:
         if self.status == "diverged":
@@ -174,9 +206,23 @@ class Fit:
         own = [f"{self.solver} {remedy[self.status]}."] if self.status in remedy else []
         return own + self.solution.notices
 
+    @property
+    def error_notices(self) -> list[str]:
+        """What to know of the standard errors that were asked for."""
+        if not self.prepared.schema.cluster:
+            return []
+        if known := self.model.uncertainty:
+            return few_clusters(known.clusters)
+        return [
+            "`cluster` has no effect, as this fit has no standard errors. They need a converged "
+            "fit with `shape=linear`, no penalty, and more rows than coefficients."
+        ]
+
 
 def run_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit:
     """Raises `UnsupportedError` if the solver cannot minimise the objective."""
+    if prepared.schema.cluster and prepared.objective.noise != "normal":
+        raise InputError("`cluster` cannot be combined with `noise=student-t`")
     solve, start = import_module(f"linreg.solvers.{name}").solve, cpu_seconds()
     with np.errstate(over="ignore", invalid="ignore"):  # diverging is a status
         solution = solve(prepared.problem, tuning)

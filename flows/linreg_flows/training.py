@@ -94,6 +94,8 @@ def train(
     key: Any = None,
     time: Any = None,
     by: Any = None,
+    cluster: Any = None,
+    reference: Any = None,
     intercept: Any = None,
     similar_levels: Any = None,
     shape: Any = None,

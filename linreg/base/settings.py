@@ -63,6 +63,12 @@ class Roles(Struct, frozen=True):
     by: Annotated[
         str | None, option("Fits a model for each level, stored and served as one.", "COL")
     ] = None
+    cluster: Annotated[
+        Names, option("One or two columns to cluster the standard errors by.", "COLS")
+    ] = ()
+    reference: Annotated[
+        Names, option("The level that a category's others are measured from.", "COL=LEVEL")
+    ] = ()
     intercept: Annotated[bool, option("Whether to append the bias column.")] = True
     similar_levels: Annotated[
         Literal["merge", "keep"] | None,

@@ -1,11 +1,14 @@
-"""Standard errors, classical and robust, for the coefficients that the data identify."""
+"""Standard errors, classical, robust or clustered, for the coefficients that the data identify."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from linreg.base.arrays import Floats, Indices, Mask
+from linreg.inference.clusters import clustered
+from linreg.inference.covariance import covered, sensitivity
 from linreg.model.fitted import Uncertainty
 from linreg.solvers.coordinates import Coordinates
 from linreg.solvers.problem import Problem, Solution
@@ -15,12 +18,19 @@ from linreg.terms.rows import Rows
 
 
 def uncertainty_of(
-    problem: Problem, solution: Solution, coefficients: Floats, *, robust: bool
+    problem: Problem,
+    solution: Solution,
+    coefficients: Floats,
+    *,
+    robust: bool,
+    cluster: Sequence[str] = (),
 ) -> Uncertainty | None:
     """None where standard errors would not be valid."""
     count, factor = problem.moments.rows, problem.factor
     freedom = count - factor.rank
     if problem.penalised or solution.status != "converged" or freedom < 1:
+        return None
+    if cluster and problem.rows is None:
         return None
     noise = variance = factor.floor * count / freedom
     noise_freedom: float = freedom
@@ -28,16 +38,28 @@ def uncertainty_of(
         noise, noise_freedom = solution.details["sigma"] ** 2 * count / freedom, min(nu, freedom)
         variance, robust = noise * (nu + 3) / (nu + 1), False
     space = Coordinates.of("whiten", problem.quadratic, factor)
-    spread = _Spread(problem, space)
-    classical = spread.classical() / count
-    variances = variance * classical
-    if robust := robust and problem.rows is not None:
+    design, is_valid, covariance, counts = problem.design, identified(problem), None, {}
+    robust = robust and problem.rows is not None and not cluster
+    if cluster:
+        covariance, counts, has_error = clustered(problem, space, coefficients, cluster)
+        variances, is_valid = np.full(design.size, np.nan), is_valid & has_error
+        # Two ways are added and their overlap taken off, which can leave less than nothing.
+        variances[covered(design)] = np.where(
+            covariance.diagonal() < 0, np.nan, covariance.diagonal()
+        )
+    else:
+        spread = _Spread(problem, space)
+        classical = spread.classical() / count
+        variances = variance * classical
+    if robust:
         sandwich, blind = _sandwich(problem, space.row_map, coefficients)
         variances = spread.under(sandwich) / count**2
         # A row of leverage 1 shows no residual, so what rests on it has no robust error.
         variances[spread.under(blind) / count**2 > 1e-8 * classical] = np.nan
-    errors = np.where(identified(problem), np.sqrt(np.maximum(variances, 0)), np.nan)
-    design = problem.design
+        (dense, cross, diagonal), moves = sandwich, sensitivity(problem, space)
+        scatter = np.block([[dense, cross[:1].T], [cross[:1], diagonal[:1, None]]])
+        covariance = moves @ scatter @ moves.T / count**2
+    errors = np.where(is_valid, np.sqrt(np.maximum(variances, 0)), np.nan)
     if design.linked:
         errors[design.absorbed_block] = errors[design.bias] = np.nan
     whitening = None if design.shape.log_target or design.linked else space.row_map
@@ -51,7 +73,18 @@ def uncertainty_of(
         errors,
         robust,
         _when_missing(problem, coefficients),
+        counts,
+        covariance,
     )
+
+
+def covariance_of(problem: Problem, known: Uncertainty) -> Floats:
+    """Of the `covered` coefficients. It is NaN for those without a standard error."""
+    if (covariance := known.covariance) is None:
+        moves = sensitivity(problem, Coordinates.of("whiten", problem.quadratic, problem.factor))
+        covariance = known.variance / known.rows * (moves @ moves.T)
+    unknown = np.isnan(known.standard_errors[covered(problem.design)])
+    return np.asarray(np.where(unknown | unknown[:, None], np.nan, covariance))
 
 
 def _when_missing(problem: Problem, coefficients: Floats) -> Floats:

@@ -43,13 +43,20 @@ WHITENING_CELLS, LEVEL_WHITENING_CELLS = 2_000_000, 100_000
 class Uncertainty(Struct):
     whitening: RowMap | None  # a row's squared length over `rows` is its leverage
     rows: int
-    freedom: float  # of the t distribution that the coefficients' errors follow
+    freedom: float  # the rows less the rank
     variance: float  # of the coefficients, per unit of leverage
     noise_scale: float  # of a row of average weight
     noise_freedom: float
     standard_errors: Floats  # NaN where the data do not identify a coefficient
     robust: bool = False
     when_missing: Floats | None = None  # the variance that each number adds by its absence
+    clusters: dict[str, int] = field(default_factory=dict)  # how many each such column has
+    covariance: Floats | None = None  # where it took a pass over the rows; it is not stored
+
+    @property
+    def error_freedom(self) -> float:
+        """Of the t distribution that a coefficient over its standard error follows."""
+        return min(self.clusters.values()) - 1 if self.clusters else self.freedom
 
     def fits_in_a_file(self, design: Design) -> bool:
         if self.whitening is None:
@@ -173,7 +180,8 @@ class Model(Struct):
         if known is None or known.whitening is None:
             raise InputError(
                 "this model has no valid intervals for the mean, which need a converged fit "
-                "with no penalty, curve, groups or logged target; leave out `of_mean`"
+                "with no penalty, curve, groups, logged target or second large category; "
+                "leave out `of_mean`"
                 if of_mean
                 else "this model has no valid intervals: its fit left no rows to measure the "
                 "noise by, or an earlier release stored it without any; fit it again on all rows"
@@ -200,7 +208,7 @@ class Model(Struct):
         )
         stored.calibration = self.calibration.get()
         if known:
-            stored.uncertainty = StoredUncertainty(None, None, *astuple(known)[1:])
+            stored.uncertainty = StoredUncertainty(None, None, *astuple(known)[1:-1])
             if known.whitening and (known.fits_in_a_file(self.design) or not stored.calibration):
                 stored.uncertainty.whitening = known.whitening.matrix
                 stored.uncertainty.absorbed_scales = known.whitening.absorbed_scales

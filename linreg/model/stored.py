@@ -149,6 +149,7 @@ class StoredUncertainty(Struct):
     standard_errors: Floats
     robust: bool
     when_missing: Floats | None = None
+    clusters: dict[str, int] = field(default_factory=dict)
 
 
 class StoredSplit(Struct):

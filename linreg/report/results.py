@@ -47,6 +47,7 @@ def fitted(fit: Fit) -> Result:
     def by_term(column: str) -> dict[str, Any]:
         return dict(zip(table["term"], table[column], strict=True))
 
+    known = fit.model.uncertainty
     uncentred = ["Without an intercept, r2 is the uncentred R², as in R."]
     return _plain(
         {
@@ -64,12 +65,16 @@ def fitted(fit: Fit) -> Result:
             "rmse": fit.rmse,
             "r2": fit.r2,
             "adjusted_r2": fit.adjusted_r2,
+            "within_r2": fit.within_r2,
+            "tests": {name: test._asdict() for name, test in fit.tests.items()},
+            **({"clusters": known.clusters} if known and known.clusters else {}),
             "passes": fit.last.passes,
             **({"l1": problem.l1, "l2": problem.l2} if problem.l1 or problem.l2 else {}),
             **fit.solution.details,
             "notices": [
                 *fit.prepared.notices,
                 *fit.notices,
+                *fit.error_notices,
                 *uncentred * (not problem.design.intercept),
             ],
         }

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
@@ -16,6 +17,7 @@ from linreg.report import columns, groups
 from linreg.report.formatting import p_value, printable
 
 _MOST_ROWS, _MOST_COLUMNS = 200, 25
+_MOST_LEVELS = 20  # more are folded into one line
 
 
 def line(text: str, style: str = "") -> Text:
@@ -58,7 +60,11 @@ def importance_view(model: Model) -> list[RenderableType]:
 
 
 def _coefficients_view(fit: Fit) -> list[RenderableType]:
-    known, everything = fit.model.uncertainty, fit.table()
+    known, design = fit.model.uncertainty, fit.model.design
+    blocks = np.searchsorted(design.offsets, design.reported, "right")  # 0 for the slopes
+    sizes = np.bincount(blocks, minlength=1)
+    is_folded = (sizes >= _MOST_LEVELS) & (np.arange(len(sizes)) > 0)
+    everything = fit.table().filter(~is_folded[blocks])
     shown = everything if len(everything) <= _MOST_ROWS else strongest(everything, _MOST_ROWS)
     rows = [
         (
@@ -72,14 +78,37 @@ def _coefficients_view(fit: Fit) -> list[RenderableType]:
         )
         for row in shown.to_pylist()
     ]
+    for at in np.flatnonzero(is_folded) - 1:
+        count = design.offsets[at + 1] - design.offsets[at]
+        rows.append((design.block_names[at], f"{count:,} levels", *[""] * 5))
     error = "robust std err" if known and known.robust else "std error"
+    remarks = ["--json has each level's coefficient."] * bool(is_folded.any())
+    if known and known.clusters:
+        ways = " and ".join(f"{name} ({count:,})" for name, count in known.clusters.items())
+        remarks.insert(0, f"Standard errors are clustered by {ways}.")
     header = ("term", "coefficient", error, "t", "p", "95% low", "95% high")[: 7 if known else 2]
     more = [
         f"Only the {_MOST_ROWS} strongest of {len(everything):,} coefficients are shown; "
         "`json` has all."
     ]
     grid = table(header, [row[: len(header)] for row in rows])
-    return [grid, *notes(more * (len(shown) < len(everything))), line("")]
+    return [
+        grid,
+        *(line(remark, "dim") for remark in remarks),
+        *notes(more * (len(shown) < len(everything))),
+        line(""),
+        *_tests_view(fit),
+    ]
+
+
+def _tests_view(fit: Fit) -> list[RenderableType]:
+    """For the columns with several terms. One term's t is its test."""
+    rows = [
+        (name, number(test.f), f"{test.df:,}", p_value(test.p))
+        for name, test in fit.tests.items()
+        if test.df > 1 and test.f == test.f
+    ]
+    return [table(("all terms of", "F", "df", "p"), rows[:_MOST_COLUMNS]), line("")] if rows else []
 
 
 def _groups_view(fit: Fit) -> list[RenderableType]:
@@ -95,6 +124,7 @@ def fit_view(fit: Fit) -> RenderableType:
         "RMSE": fit.rmse,
         "R²" if problem.design.intercept else "uncentred R²": fit.r2,
         "adjusted R²": fit.adjusted_r2,
+        "within R²": fit.within_r2,
         **({"l1": problem.l1, "l2": problem.l2} if problem.l1 or problem.l2 else {}),
         **fit.solution.details,
     }
@@ -113,7 +143,7 @@ def fit_view(fit: Fit) -> RenderableType:
                 f"{name} {number(value, 6)}" for name, value in figures.items() if value == value
             )
         ),
-        *notes([*fit.prepared.notices, *fit.notices]),
+        *notes([*fit.prepared.notices, *fit.notices, *fit.error_notices]),
     )
 
 

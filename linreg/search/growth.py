@@ -318,7 +318,8 @@ def _is_long_tailed(standard: Floats) -> bool:
 def _allowance(sample: SearchRows) -> int:
     """The coefficients that the stated limits leave for bases, less some for levels to come."""
     largest = max(sample.level_counts, default=1)
-    plain = 2 * sample.number_count + sum(sample.level_counts) - largest
+    others = sorted(sample.level_counts)[:-1]
+    plain = 2 * sample.number_count + sum(n for n in others if not limits.is_linked(n, largest))
     return int(0.9 * min(limits.DENSE_COEFFICIENTS, limits.LEVEL_CELLS // largest) - plain)
 
 

@@ -13,7 +13,12 @@ _MOST_DEPENDENCIES = 5
 
 
 def notices(problem: Problem) -> list[str]:
-    return [*_constant_columns(problem), *_dependencies(problem), *_groups(problem), *_suspicious_fit(problem)]
+    return [
+        *_constant_columns(problem),
+        *_dependencies(problem),
+        *_groups(problem),
+        *_suspicious_fit(problem),
+    ]
 
 
 def _constant_columns(problem: Problem) -> list[str]:

@@ -56,7 +56,7 @@ def _recentre(quadratic: Quadratic, thresholds: Floats, ridge: Floats, point: Fl
         levels, l1, l2 = point[start : start + count], thresholds[start], ridge[start]
         shift = min(
             (0.0, float(np.median(levels)), float(levels.mean())),
-            key=lambda by: l1 * np.abs(levels - by).sum() + l2 / 2 * np.square(levels - by).sum(),  # noqa: B023
+            key=lambda by: l1 * np.abs(levels - by).sum() + l2 / 2 * np.square(levels - by).sum(),
         )
         levels -= shift
         point[bias] += shift * quadratic.scale[bias]

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from linreg.base.settings import Tuning
 from linreg.solvers import student
 from linreg.solvers.coordinates import Coordinates

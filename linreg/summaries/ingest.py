@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from linreg.base.errors import InputError, counted, quoted
+from linreg.base.errors import InputError, counted, listed, quoted
 from linreg.base.settings import Holdout, Roles
 from linreg.base.storage import digest
 from linreg.schema import numbers
@@ -136,6 +136,7 @@ def ingest(
         placeholders,
     )
     refuse_too_many_levels(schema, ingested.everything.levels)
+    _refuse_unknown_references(schema, ingested.everything)
     return ingested
 
 
@@ -216,6 +217,18 @@ def _suspect_ends(schema: Schema, parts: Sequence[Moments]) -> dict[str, list[fl
         name: [end for end in ends if placeholder(end)]
         for name, *ends in zip(names, lows.tolist(), highs.tolist(), strict=True)
     }
+
+
+def _refuse_unknown_references(schema: Schema, moments: Moments) -> None:
+    levels = dict(zip((term.name for term in schema.categories), moments.levels, strict=True))
+    for name, level in schema.references:
+        if name not in schema.feature_columns():
+            raise InputError(f"`reference` column {quoted(name)} is not among the features")
+        if name in levels and levels[name].index(level).as_py() < 0:
+            raise InputError(
+                f"`reference`: column {quoted(name)} has no level {quoted(level)}; "
+                f"it has {listed(levels[name][:1000].to_pylist())}"
+            )
 
 
 def _refuse_too_few(

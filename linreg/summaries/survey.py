@@ -146,6 +146,8 @@ class Survey:
             decimal=form.decimal or (None if form.own_decimal else decimal),
             missing=(*form.missing, *self._placeholders.get(column.name, ())),
         )
+        if (first := self.selection.references.get(column.name)) is not None:
+            form = replace(form, order=(first, *form.order))
         return replace(column, format=form)
 
     def _heads(self) -> list[tuple[Head, str]]:

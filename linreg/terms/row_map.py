@@ -42,7 +42,9 @@ class RowMap(Struct, dict=True):
         sparse = np.where(code < 0, 0, self.absorbed_scales[code])
         return np.asarray(np.einsum("ij,ij->i", dense, dense) + sparse**2)
 
-    def pull(self, design: Design, rows: Rows, shares: Floats, dense: Floats | None = None) -> Floats:
+    def pull(
+        self, design: Design, rows: Rows, shares: Floats, dense: Floats | None = None
+    ) -> Floats:
         """How far each training row, with its share of the weight, draws the fit to itself.
 
         A linked level takes its share of what the others leave, as if they crossed evenly.

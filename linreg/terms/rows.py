@@ -20,6 +20,7 @@ class Rows:
     levels: Sequence[pa.Array]  # what each category's codes stand for
     target: Floats
     weights: Floats | None = None
+    clusters: tuple[pa.Array, ...] = ()  # the cells of the columns that errors are clustered by
     _matrix: list[Floats] = field(default_factory=list, init=False, repr=False)
 
     @classmethod
@@ -57,8 +58,9 @@ class Rows:
     def __getitem__(self, rows: Indices | slice) -> "Rows":
         weights = None if self.weights is None else self.weights[rows]
         if isinstance(rows, slice):
+            codes, clusters = self.codes[:, rows], tuple(each[rows] for each in self.clusters)
             return Rows(
-                self.numbers[rows], self.codes[:, rows], self.levels, self.target[rows], weights
+                self.numbers[rows], codes, self.levels, self.target[rows], weights, clusters
             )
         # Taking along the contiguous axis is several times faster than indexing.
         if self.by_row:
@@ -68,7 +70,11 @@ class Rows:
             numbers = pooled(len(columns := self.columns), len(rows)).T
             for source, column in zip(columns, numbers.T, strict=True):
                 source.take(rows, out=column, mode="clip")
-        return Rows(numbers, self.codes.take(rows, axis=1), self.levels, self.target[rows], weights)
+        codes, clusters = (
+            self.codes.take(rows, axis=1),
+            tuple(each.take(rows) for each in self.clusters),
+        )
+        return Rows(numbers, codes, self.levels, self.target[rows], weights, clusters)
 
     def weight_column(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights

@@ -54,6 +54,8 @@ class Schema(Struct, frozen=True):
     added: tuple[str, ...] = ()  # the terms that `shape=auto` brings with `time`
     half_life: float | Literal["auto"] | None = None  # as asked; the shape has the one in use
     now: float | None = None  # if set, rows are read with their weights as of this time
+    cluster: tuple[str, ...] = ()
+    references: tuple[tuple[str, str], ...] = ()  # each is also first in its column's order
     by: int | None = None  # the category whose levels each get a model
 
     def column(self, name: str) -> Column:
@@ -79,7 +81,7 @@ class Schema(Struct, frozen=True):
         return {name for name in (self.target, self.weight, self.time, *self.key) if name}
 
     def used(self) -> set[str]:
-        return self.feature_columns() | self.role_columns()
+        return self.feature_columns() | self.role_columns() | set(self.cluster)
 
     def identifying(self) -> tuple[Column, ...]:
         """The columns that tell rows apart. A saved row index changes when rows are re-sorted."""
@@ -107,7 +109,8 @@ class Schema(Struct, frozen=True):
         rows = build_rows(self.numbers, self.categories, table, chunk)
         target = to_floats(table[self.target])
         refuse_huge(target, self.target, chunk)
-        rows = replace(rows, target=target, weights=self._weights(table, chunk))
+        clusters = tuple(table[name] for name in self.cluster)
+        rows = replace(rows, target=target, weights=self._weights(table, chunk), clusters=clusters)
         if self.now is not None:
             times = to_floats(table[str(self.time)])
             rows = rows.reweighted(decay(times, self.now, self.shape.half_life) * ~np.isnan(times))

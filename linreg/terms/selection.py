@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Literal
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from linreg.base import limits
@@ -11,6 +12,7 @@ from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading, Roles, days
 from linreg.schema.chunk import Header, find_name, no_such_column
 from linreg.schema.columns import Column
+from linreg.schema.levels import as_text
 from linreg.terms.building import Builder
 from linreg.terms.nodes import (
     Call,
@@ -44,6 +46,11 @@ class Selection:
         self._takes_all = "." in texts or not texts
         self.key = tuple(map(self._column, self._split(roles.key)))
         self.categorical = set(map(self._column, self._split(roles.categorical)))
+        self.cluster = tuple(dict.fromkeys(map(self._column, self._split(roles.cluster))))
+        if self.cluster[2:] or (self.cluster and roles.by):
+            raise InputError("`cluster` takes one or two columns, and cannot be combined with `by`")
+        self.references = dict(map(self._reference, roles.reference))
+        self.categorical |= set(self.references)
         self.numeric = set(map(self._column, self._split(roles.numeric)))
         self.excluded = set(map(self._column, self._split(roles.exclude, known_only=True)))
         self.names = [self._spellings.get(name, name) for name in header]
@@ -67,6 +74,14 @@ class Selection:
             )
         self.categorical.add(name)
         return name
+
+    def _reference(self, text: str) -> tuple[str, str]:
+        """Both a name and a level may hold an equals sign."""
+        cuts = [at for at, sign in enumerate(text) if sign == "="]
+        if not cuts:
+            raise InputError(f"`reference` is written COL=LEVEL, not {quoted(text)}")
+        at = next((at for at in cuts if find_name(text[:at], self._header)), cuts[0])
+        return self._column(text[:at]), as_text(pa.array([text[at + 1 :]]))[0].as_py()
 
     def unknown_exclusions(self) -> list[str]:
         return [name for name in self._split(self.roles.exclude) if not self._knows(name)]
@@ -98,7 +113,7 @@ class Selection:
         must_be_number = name in (self.target, self.weight) or name in self.numeric
         if must_be_number and kind not in ("number", "boolean"):
             return Column(name, "number", format=column.format)
-        if kind == "ignored" and (name in self.named or name in self.key):
+        if kind == "ignored" and (name in self.named or name in (*self.key, *self.cluster)):
             return Column(name, "number" if name in self.named else "text")
         return column
 
@@ -108,7 +123,9 @@ class Selection:
         options: Reading,
         levels_of: Callable[[Crossing], list[str]],
     ) -> Schema:
-        wanted = [*([Part(Input(name))] for name in self.by_default()), *self.listed]
+        labels = {name for name in self.cluster if columns[name].kind != "category"}
+        by_default = (name for name in self.by_default() if name not in labels)
+        wanted = [*([Part(Input(name))] for name in by_default), *self.listed]
         asked = _columns_of(part.factor for term in wanted for part in term) - self.excluded
         unusable = {name for name in asked if columns[name].kind in ("text", "empty", "ignored")}
         left_out = unusable | self.excluded
@@ -140,6 +157,8 @@ class Selection:
             added=tuple(term.name for term in added),
             half_life=self._half_life(columns),
             by=by,
+            cluster=self.cluster,
+            references=tuple(self.references.items()),
         )
 
     def _time_terms(self, columns: Mapping[str, Column]) -> list[Term]:

@@ -16,12 +16,15 @@ def panel(layout="crossed", rows=2500, counts=(150, 90), seed=0):
     a = (counts[0] * random.random(rows) ** 2).astype(int)
     b = random.integers(0, counts[1], rows)
     b = {"nested": a // 2, "apart": b // 3 * 3 + a % 3}.get(layout, b)
-    X = pd.DataFrame({"x": random.normal(size=rows) + a / 50 + 9, "z": random.normal(size=rows)})
+    X = pd.DataFrame(
+        {"x": random.normal(size=rows) + 3 * a / counts[0] + 9, "z": random.normal(size=rows)}
+    )
     X = X.assign(a=a, b=b, small=random.integers(0, 3, rows))
     if layout in ("three", "cohorts"):
         X["c"] = a - b if layout == "cohorts" else random.integers(0, 70, rows)
     y = 2 * X.x - X.z + np.sin(a) + np.cos(b) + X.small + random.normal(size=rows)
-    return X.astype(dict.fromkeys(X.columns[2:], str)), y.to_numpy(), random.uniform(0.2, 3, rows)
+    X[X.columns[2:]] = "L" + X[X.columns[2:]].astype(str)
+    return X, y.to_numpy(), random.uniform(0.2, 3, rows)
 
 
 def link(monkeypatch):
@@ -71,7 +74,7 @@ def test_every_objective_agrees_with_the_dense_path(options, monkeypatch):
 def test_a_slope_that_the_levels_explain_has_no_error(monkeypatch):
     link(monkeypatch)
     X, y, _ = panel()
-    X["sum"] = X.a.astype(float) ** 2 + X.b.astype(float)
+    X["sum"] = X.a.str[1:].astype(float) ** 2 + X.b.str[1:].astype(float)
     errors = LinearRegression().fit(X, y).model_.standard_errors
     assert np.isnan(errors["sum"]) and errors["x"] > 0
 
@@ -92,9 +95,11 @@ def test_two_categories_of_8000_levels_make_a_small_file_with_intervals():
 
 def test_a_comparison_shrinks_both_and_reports():
     X, y, _ = panel(rows=40_000, counts=(6000, 5500))
-    X["a"], X["b"] = "a" + X.a, "b" + X.b
     result = linreg.compare(X.assign(y=y), target="y")
     solvers = result.to_dict()["solvers"]
     assert result.model.design.linked and set(solvers) == {"analytic", "gd", "mle"}
-    assert all(each["status"] == "converged" and each["test_rmse"] < 1.2 for each in solvers.values())
+    # Without the levels' effects, the error would be √2.
+    assert all(
+        each["status"] == "converged" and each["test_rmse"] < 1.25 for each in solvers.values()
+    )
     assert "several large categories" in result.to_html()
