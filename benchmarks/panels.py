@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pandas as pd
+
 from harness import RANDOM, about, command, note, show
 
 SLOPES = [f"x{at}" for at in range(5)]

@@ -48,9 +48,7 @@ def clustered(
     design, moves = problem.design, sensitivity(problem, space)
     row_map = RowMap(space.row_map.matrix @ moves[:, :-1].T, moves[:, -1] * space.scales[0])
     plain = {
-        term.name: at
-        for at, term in enumerate(design.categories)
-        if term.columns == (term.name,) and not design.match_similar
+        term.name: at for at, term in enumerate(design.categories) if term.columns == [term.name]
     }
     ways = [_Way(plain.get(name), len(moves)) for name in names]
     census, both = _Census(design.level_counts, len(ways)), _Intersections()

@@ -38,7 +38,8 @@ def uncertainty_of(
         noise, noise_freedom = solution.details["sigma"] ** 2 * count / freedom, min(nu, freedom)
         variance, robust = noise * (nu + 3) / (nu + 1), False
     space = Coordinates.of("whiten", problem.quadratic, factor)
-    design, is_valid, covariance, counts = problem.design, identified(problem), None, {}
+    design, is_valid, covariance = problem.design, identified(problem), None
+    counts: dict[str, int] = {}
     robust = robust and problem.rows is not None and not cluster
     if cluster:
         covariance, counts, has_error = clustered(problem, space, coefficients, cluster)

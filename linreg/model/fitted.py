@@ -123,7 +123,9 @@ class Model(Struct):
 
     def by_name(self, values: Floats) -> dict[str, float]:
         names, reported = self.design.names, self.design.reported
-        return dict(zip((names[at] for at in reported), values[reported].tolist(), strict=True))
+        return dict(
+            zip(map(names.__getitem__, reported.tolist()), values[reported].tolist(), strict=True)
+        )
 
     def predict(self, data: Any) -> Floats:
         """Predictions for a data frame or Arrow table. Columns are matched by name."""

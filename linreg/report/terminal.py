@@ -66,7 +66,7 @@ def _coefficients_view(fit: Fit) -> list[RenderableType]:
     is_folded = (sizes >= _MOST_LEVELS) & (np.arange(len(sizes)) > 0)
     everything = fit.table().filter(~is_folded[blocks])
     shown = everything if len(everything) <= _MOST_ROWS else strongest(everything, _MOST_ROWS)
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (
             row["term"],
             number(row["coefficient"], 6),

@@ -12,6 +12,7 @@ from linreg.terms.bases import Entries
 
 _NO_SLOTS, _NO_WEIGHTS = np.zeros(0, np.intp), np.zeros(0)
 _SMALL_BLOCK, _RUN = 400, 512
+_WORTH_SCIPY = 100_000
 
 
 class Pairs(Struct, array_like=True):
@@ -57,6 +58,13 @@ class Pairs(Struct, array_like=True):
             _add_pairs(first, second, _NO_WEIGHTS if weights is None else weights, table)
             keys = np.flatnonzero(table != 0)
             totals = table.take(keys)
+        elif len(first) > _WORTH_SCIPY:  # it sorts by counting
+            from scipy.sparse import csr_array
+
+            weights = np.ones(len(first)) if weights is None else weights
+            met = csr_array((weights, (first.astype(np.int32), second.astype(np.int32))), shape)
+            firsts = np.repeat(np.arange(shape[0]), np.diff(met.indptr))
+            return cls(firsts, met.indices.astype(np.intp), met.data)
         else:
             keys, inverse = np.unique(
                 first.astype(np.intp) * shape[1] + second, return_inverse=True
