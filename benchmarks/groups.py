@@ -26,22 +26,28 @@ def by_group() -> None:
     X, store = np.ascontiguousarray(table[names]), table["store"].to_numpy()
     frame = pl.from_pandas(table.assign(y=y))
 
-    def loop() -> np.ndarray:
+    def sorted_groups() -> list[np.ndarray]:
         order = np.argsort(store)
         columns = np.column_stack([np.ones(len(y)), X[order], y[order]])
-        parts = np.split(columns, np.cumsum(np.bincount(store))[:-1])
-        grams = (part.T @ part for part in parts)
+        return np.split(columns, np.cumsum(np.bincount(store))[:-1])
+
+    def by_lstsq() -> list[np.ndarray]:
+        return [np.linalg.lstsq(part[:, :-1], part[:, -1])[0] for part in sorted_groups()]
+
+    def by_products() -> np.ndarray:
+        grams = (part.T @ part for part in sorted_groups())
         return np.array([np.linalg.solve(gram[:-1, :-1], gram[:-1, -1]) for gram in grams])
 
     def plugin() -> pl.DataFrame:
         fit = polars_ols.compute_least_squares("y", *names, add_intercept=True, mode="coefficients")
         return frame.group_by("store").agg(fit)
 
-    entrants = {"ours": lambda: LinearRegression(by="store").fit(table, y), "NumPy loop": loop}
-    seconds, results = race(entrants | {"polars-ols": plugin}, rounds=3)
+    peers = {"a loop of lstsq": by_lstsq, "a loop of solve": by_products, "polars-ols": plugin}
+    entrants = {"ours": lambda: LinearRegression(by="store").fit(table, y)} | peers
+    seconds, results = race(entrants, rounds=3)
     ours = [list(own["coefficients"].values()) for own in results["ours"].groups_.values()]
-    np.testing.assert_allclose(ours, results["NumPy loop"], atol=1e-9)
-    for peer in ("NumPy loop", "polars-ols"):
+    np.testing.assert_allclose(ours, results["a loop of lstsq"], atol=1e-9)
+    for peer in peers:
         show("2M × 8, 10,000 groups", seconds["ours"], peer, seconds[peer], "5×")
 
 

@@ -104,7 +104,7 @@ def _by_rows(problem: GroupProblem, pulls: Floats, batch: int, tuning: Tuning) -
         fixed = inverse, problem.gradient(point, pulls), ridges, problem.rows, batches
         seen = np.zeros(len(point), np.intp)
         for buffer, order in shuffler.epoch(random):
-            for rows in blocks(buffer if order is None else buffer[order], point.shape[1]):
+            for rows in blocks(buffer if order is None else buffer[order], len(problem.places)):
                 columns = own_columns(design, rows, problem.centres)
                 codes = np.ascontiguousarray(group_codes(design, rows))
                 weights = rows.weight_column() / problem.unit

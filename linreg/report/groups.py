@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from linreg.base.errors import number
 from linreg.fitting import Fit
 from linreg.grouping.problem import squares_by_group
 from linreg.report.columns import shown
+from linreg.report.formatting import spreadsheet_text
 
 if TYPE_CHECKING:  # `fit` should not wait for it to load
     from linreg.training.holdout import Side
@@ -78,6 +80,22 @@ def ranking(fit: Fit, side: "Side") -> Ranking | None:
     order, half = judged.tolist(), len(judged) // 2
     best, worst = order[:half][:_SHOWN_AT_EACH_END], order[half:][::-1][:_SHOWN_AT_EACH_END]
     return Ranking(errors(best), errors(worst), least, side.is_sampled and not is_whole)
+
+
+def coefficient_rows(fit: Fit) -> pa.Table:
+    """A row for each coefficient of each group, with names that a spreadsheet keeps as text."""
+    assert fit.by_group is not None
+    rows = [
+        (level, own["rows"], own["pooled"], term, value, own["standard_errors"][term])
+        for name, own in fit.by_group.by_level(fit.model).items()
+        for level in [spreadsheet_text(name)]
+        for term, value in own["coefficients"].items()
+    ]
+    groups, counts, pooled, terms, *figures = zip(*rows, strict=True)
+    texts = {term: spreadsheet_text(term) for term in set(terms)}
+    columns = groups, counts, pooled, [texts[term] for term in terms], *figures
+    names = ["group", "rows", "pooled", "term", "coefficient", "standard_error"]
+    return pa.table([pa.array(each, from_pandas=True) for each in columns], names)
 
 
 def training_table(fit: Fit) -> tuple[list[str], list[list[str]]]:

@@ -17,7 +17,7 @@ from linreg.base.errors import redact
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
 from linreg.inference.coefficients import readable, strongest
-from linreg.report import story
+from linreg.report import groups, story
 from linreg.report.formatting import spreadsheet_text
 from linreg.training.holdout import SplitErrors
 from linreg.training.run import Run
@@ -82,6 +82,8 @@ def write_tables(run: Run, folder: Path) -> None:
     pacsv.write_csv(
         pa.table([terms, *figures], table.column_names), str(folder / "coefficients.csv")
     )
+    if run.refitted.by_group:
+        pacsv.write_csv(groups.coefficient_rows(run.refitted), str(folder / "groups.csv"))
     decision = run.decision
     facts = {
         "decision": decision.outcome,
