@@ -221,7 +221,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def groups_(self) -> dict[str, dict[str, Any]]:
         """With `by`, each level's `rows`, `coefficients`, `standard_errors` and `rmse`."""
         check_is_fitted(self)
-        return self.fit_.by_group.by_level(self.model_) if self.fit_.by_group else {}
+        return self.fit_.group_results
 
     @property
     def notices_(self) -> list[str]:
@@ -307,6 +307,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         problem, fit.sample = fit.prepared.problem, sample
         if self.robust_errors or self.cluster or problem.design.shape.log_target:
             _ = fit.model  # needs the rows
+        if self.robust_errors or problem.design.shape.needs_own_summary:
+            _ = fit.group_results
         problem.forget_rows()
         self.fit_, self.status_ = fit, fit.status
         self.l1_, self.l2_ = problem.l1, problem.l2

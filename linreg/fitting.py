@@ -82,6 +82,12 @@ class Fit:
             None if problem is None or point is None else GroupFit(problem, self.estimates, point)
         )
 
+    @cached_property
+    def group_results(self) -> dict[str, dict[str, Any]]:
+        """With bases, a logged target or robust errors, they need the rows."""
+        robust = self.prepared.objective.robust_errors
+        return self.by_group.by_level(self.model, robust=robust) if self.by_group else {}
+
     @property
     def groups(self) -> Groups | None:
         return self.by_group.groups if self.by_group else None

@@ -104,10 +104,10 @@ class Roles(Struct, frozen=True):
 
     def searches_shape(self, objective: "Objective", *, by_default: bool) -> bool:
         """The search needs least squares with an intercept; other models are linear by default."""
-        if self.by and (objective.noise != "normal" or objective.robust_errors):
+        if self.by and objective.noise != "normal":
             raise InputError(
-                "`by` fits all groups from one summary, which cannot give `noise=student-t` or "
-                "`robust_errors`; fit the groups that need them one at a time"
+                "`by` fits all groups from one summary, which cannot give `noise=student-t`; "
+                "fit the groups that need it one at a time"
             )
         is_possible = self.intercept and objective.noise == "normal"
         if self.shape == "auto" and not is_possible:

@@ -20,10 +20,10 @@ from linreg.inference.unseen_errors import UnseenErrors, as_forecasts
 from linreg.model.calibration import Calibration
 from linreg.model.explanation import Explanation
 from linreg.model.fitted import Model
-from linreg.model.groups import Groups, GroupSpread, group_codes
+from linreg.model.groups import Groups, GroupSpread, group_codes, own_columns
 from linreg.solvers.problem import Solution, Status, Step
 from linreg.summaries.errors import squared_error
-from linreg.summaries.groups import ONE
+from linreg.terms.row_map import blocks
 from linreg.terms.rows import Rows
 
 _STATUSES: tuple[Status, ...] = ("converged", "not_converged", "diverged")
@@ -59,7 +59,7 @@ class GroupFit:
             squared_error(design, self.estimates, moments) + change.sum() / moments.weight, 0
         )
 
-    def rmse(self, model: Model) -> Floats:
+    def _rmse(self, model: Model) -> Floats:
         """Each group's, in the target's units. NaN where that takes rows that are gone."""
         problem = self.problem
         if self.squares is not None and not model.response:
@@ -69,14 +69,43 @@ class GroupFit:
         squares, weights = sum(problem.pooled.rows.map(partial(_tally, model)), np.zeros((2, 1)))
         return np.asarray(np.sqrt(squares / weights))
 
-    def by_level(self, model: Model) -> dict[str, dict[str, Any]]:
+    def _variances(self, model: Model, *, robust: bool) -> Floats:
+        """Of each group's coefficients. NaN where they would not be valid."""
+        problem, rows = self.problem, self.problem.pooled.rows
+        if self.squares is None or problem.is_penalised:
+            return np.full(self.point.shape, np.nan)
+        moves = problem.in_units(problem.whitening)
+        if not (robust and rows):
+            noise = self.squares / (problem.rows - problem.spent).clip(1)
+            return np.asarray(noise[:, None] * (moves**2).sum(axis=2))
+
+        def sandwich(batch: Rows) -> Floats:
+            """HC3. A row of leverage 1 shows no residual, so what rests on it has no such error."""
+            total = np.zeros(self.point.shape)
+            for some in blocks(batch, moves[0].size):
+                codes, weights = (
+                    group_codes(model.design, some),
+                    some.weight_column() / problem.unit,
+                )
+                columns = own_columns(model.design, some, problem.centres)
+                whitened = times(problem.whitening[codes].transpose(0, 2, 1), columns)
+                room, pulls = 1 - weights * inner(whitened, whitened), times(moves[codes], whitened)
+                errors = weights * (some.target - model.linear(some)) / room.clip(1e-8)
+                squares = (pulls * errors[:, None]) ** 2
+                blind = np.flatnonzero(room < 1e-8)
+                own = weights[blind, None] * pulls[blind] ** 2
+                squares[blind] = np.where(own > 1e-8 * (moves[codes[blind]] ** 2).sum(2), np.nan, 0)
+                np.add.at(total, codes, squares)
+            return total
+
+        return sum(rows.map(sandwich), np.zeros(self.point.shape))
+
+    def by_level(self, model: Model, *, robust: bool) -> dict[str, dict[str, Any]]:
         """Each group's own regression."""
         problem, design = self.problem, self.problem.design
         assert design.by is not None
-        values, margins = problem.coefficients(self.point), np.full(self.point.shape, np.nan)
-        if self.squares is not None and not problem.is_penalised:
-            noise = self.squares / (problem.rows - problem.spent).clip(1)
-            margins = np.sqrt(noise[:, None] * (problem.in_units(problem.whitening) ** 2).sum(2))
+        values = problem.coefficients(self.point)
+        margins = np.sqrt(self._variances(model, robust=robust))
         shown = problem.determined.copy()
         if problem.thresholds is not None:
             shown |= self.point != 0
@@ -100,7 +129,7 @@ class GroupFit:
                 values[:, order],
                 margins[:, order],
                 shown[:, order],
-                self.rmse(model).tolist(),
+                self._rmse(model).tolist(),
                 small.tolist(),
                 strict=True,
             )
@@ -138,27 +167,24 @@ class GroupFit:
 
     def _with_spread(self) -> Groups:
         problem, (usual, squares, freedom) = self.problem, self._noise
-        pooled = self._apart + self.squared_error
         spread = GroupSpread(
             np.sqrt(squares / freedom / usual),
-            math.sqrt(max(pooled / usual, 1)),
+            math.sqrt(max(self._pooled_error / usual, 1)),
             problem.centres,
             problem.whitening,
         )
         return replace(self.groups, spread=spread)
 
     @cached_property
-    def _apart(self) -> float:
-        """The mean square of what knowing a row's group changes."""
-        problem, design = self.problem, self.problem.design
+    def _pooled_error(self) -> float:
+        """The mean squared residual, had every row's group been unseen."""
+        design, unseen = self.problem.design, self.estimates.copy()
         assert design.by is not None
-        sums, effects = problem.sums, self.estimates[design.block(design.by)]
-        plain = sums.products.shape[1]
-        loads = sums.loads(design, self.groups.deviations)[:, :plain]
-        loads[:, sums.starts[0] :] = self.groups.deviations[:, design.bias + 1 :]
-        loads[:, ONE] += effects - design.shares_of(design.by) @ effects
-        squares = inner(loads, times(sums.products[:, :, :plain], loads))
-        return max(float(squares.sum() / sums.weights.sum()), 0.0)
+        effects = unseen[design.block(design.by)]
+        effects[:] = design.shares_of(design.by) @ effects
+        for basis, block in design.bases():
+            unseen[block] *= design.by not in basis.categories
+        return squared_error(design, unseen, self.problem.pooled.moments)
 
     def _explained(self, explain: Callable[[], Explanation]) -> Explanation:
         """`by` gets the share of the predictions' variance that the groups add."""
@@ -167,7 +193,8 @@ class GroupFit:
         if not (pooled := explain()).importance:
             return pooled
         name, shares = design.categories[design.by].name, dict(pooled.importance)
-        share = min(self._apart / max(moments.target_variance() - self.squared_error, 1e-300), 1)
+        explained = max(moments.target_variance() - self.squared_error, 1e-300)
+        share = min(max(self._pooled_error - self.squared_error, 0) / explained, 1)
         shares.pop(name, None)
         others = sum(shares.values())
         shares = {key: (1 - share) * each / (others or 1) for key, each in shares.items()}
@@ -203,6 +230,7 @@ def fit_groups(
     name: str, problem: GroupProblem, estimates: Floats, pooled: Solution, tuning: Tuning
 ) -> Floats:
     """The solver's point. The pooled solution's status and trace come to cover the groups too."""
+    problem.pool_small(estimates)
     pulls, squares = problem.pulls(problem.base_of(estimates))
     best = solved(problem.whitening, pulls)
     if pooled.status == "diverged":

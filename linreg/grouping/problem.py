@@ -17,6 +17,7 @@ from linreg.solvers import lasso
 from linreg.solvers.problem import Problem
 from linreg.summaries.errors import squared_error
 from linreg.summaries.groups import ONE, GroupSums
+from linreg.terms.bases import Levels
 from linreg.terms.design import Design
 
 _FEWEST_TO_SHRINK = 3
@@ -82,8 +83,16 @@ class GroupProblem:
         shrunk = inner(self.ridges, np.einsum("gij,gij->gi", self.whitening, self.whitening))
         return np.asarray(self.determined.sum(axis=1) - shrunk)
 
+    def pool_small(self, estimates: Floats) -> None:
+        """Takes from the small groups any curves of their own, in place."""
+        design, by = self.design, Levels(self.sums.by)
+        for basis, block in design.bases():
+            if by in basis.axes:
+                grid = estimates[block].reshape(basis.sizes(design.level_counts))
+                np.moveaxis(grid, basis.axes.index(by), 0)[self.is_small] = 0
+
     def base_of(self, estimates: Floats) -> Floats:
-        """All groups share the pooled model's curves and interactions."""
+        """The curves and interactions stay as the pooled model has them."""
         shared = self.design.offsets[len(self.design.categories)]
         return np.append(self.base[:shared], estimates[shared:])
 

@@ -37,6 +37,8 @@ def importance_rows(model: Model, count: int) -> list[tuple[str, str, str, str]]
             continue
         own = {key: each for key, each in explanation.effects.items() if each.column == name}
         kinds = [each.kind if key == name else key for key, each in own.items()]
+        if (by := model.design.by) is not None and model.design.categories[by].name == name:
+            kinds = ["a model for each"]
         pairs = [each.columns for each in explanation.interactions if name in each.columns]
         if partners := [other for pair in pairs for other in pair if other != name]:
             more = f" and {len(partners) - 2} more" if partners[2:] else ""

@@ -84,10 +84,9 @@ def ranking(fit: Fit, side: "Side") -> Ranking | None:
 
 def coefficient_rows(fit: Fit) -> pa.Table:
     """A row for each coefficient of each group, with names that a spreadsheet keeps as text."""
-    assert fit.by_group is not None
     rows = [
         (level, own["rows"], own["pooled"], term, value, own["standard_errors"][term])
-        for name, own in fit.by_group.by_level(fit.model).items()
+        for name, own in fit.group_results.items()
         for level in [spreadsheet_text(name)]
         for term, value in own["coefficients"].items()
     ]
@@ -100,8 +99,7 @@ def coefficient_rows(fit: Fit) -> pa.Table:
 
 def training_table(fit: Fit) -> tuple[list[str], list[list[str]]]:
     """The header and rows of the groups with the least and the greatest training error."""
-    assert fit.by_group is not None
-    groups = sorted(fit.by_group.by_level(fit.model).items(), key=lambda each: each[1]["rmse"])
+    groups = sorted(fit.group_results.items(), key=lambda each: each[1]["rmse"])
     if len(groups) > _LISTED:
         groups = groups[: _LISTED // 2] + groups[-_LISTED // 2 :]
     terms = list(dict.fromkeys(term for _, own in groups for term in own["coefficients"]))

@@ -61,7 +61,7 @@ def fitted(fit: Fit) -> Result:
             "p_values": by_term("p"),
             "confidence_intervals": by_term("interval"),
             **_explained(fit.model),
-            **({"groups": fit.by_group.by_level(fit.model)} if fit.by_group else {}),
+            **({"groups": fit.group_results} if fit.by_group else {}),
             "rmse": fit.rmse,
             "r2": fit.r2,
             "adjusted_r2": fit.adjusted_r2,

@@ -24,6 +24,8 @@ def refit(scored: Fit, ingested: Ingested, settings: Training, similar: str | No
         prepared = on_all_rows(scored.prepared, ingested, similar)
         fit = run_solver(scored.solver, prepared, settings.tuning)
     _ = fit.model  # robust errors and a logged target's factor need the rows
+    if prepared.objective.robust_errors:
+        _ = fit.group_results
     prepared.problem.forget_rows()
     return fit
 

@@ -55,8 +55,7 @@ def test_groups_win_at_the_gate_and_are_refreshed_from_new_files_alone():
     assert np.std(np.ravel(served.predict(table[["store", "price"]])) - table.sales) < 1.1
 
     write_day(2).eval("price = price * 100").to_csv("days/2.csv", index=False)
-    options = "--shape", "linear", "--by", "store"
-    assert train("days", *options, target="sales", code=3).json["decision"] == "blocked"
+    assert night("--shape", "linear", "--by", "store")["decision"] == "blocked"
 
 
 @pytest.mark.slow

@@ -58,6 +58,24 @@ def test_each_group_is_the_separate_regression(weighted, intercept):
         assert model.predict(X.loc[rows.index]) == pytest.approx(theirs.fittedvalues.to_numpy())
 
 
+def test_robust_errors_are_those_of_the_separate_regression():
+    X, y = stores(4)
+    weights = np.random.default_rng(1).uniform(0.2, 5, len(X))
+    groups = LinearRegression(by="store", robust_errors=True).fit(X, y, weights).groups_
+    for store, rows in X.assign(y=y, w=weights).groupby("store"):
+        theirs = smf.wls("y ~ a + b + c", rows, weights=rows.w).fit(cov_type="HC3").bse
+        assert list(groups[store]["standard_errors"].values()) == pytest.approx(list(theirs))
+
+
+def test_groups_get_curves_of_their_own_unless_they_are_small():
+    X, y = stores(6, (400, 500))
+    y += 3 * np.sin(2 * X.a.to_numpy() + X.store.str[1:].astype(int).to_numpy())
+    X.loc[:1, "store"] = "tiny"
+    model = LinearRegression(by="store", shape="auto").fit(X, y)
+    assert max(own["rmse"] for own in model.groups_.values() if not own["pooled"]) < 1.2
+    assert model.predict(X[:2]) == pytest.approx(model.predict(X[:2].assign(store="new")))
+
+
 def test_large_offsets_and_columns_constant_in_a_group_cost_no_digits():
     X, y = stores()
     plain = LinearRegression(by="store").fit(X, y).groups_
