@@ -46,7 +46,7 @@ def main() -> None:
             shapes.accuracy_aside,
             shapes.accuracy_development,
         ),
-        *(groups.by_group, groups.train_by_group),
+        *(groups.by_group, groups.shrinkage, groups.train_by_group),
         *(library.summary_cost, library.calls, commands.every_command, intervals.coverage),
         *(forecasts.forecasts_development, forecasts.forecasts_aside, forecasts.shaped_night),
         panels.fixed_effects,
