@@ -292,7 +292,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             similar_levels="keep",
         )
         table = _with_roles(table, y, sample_weight)
-        dataset = Dataset([MemoryTable(table)], Reading())
+        dataset = Dataset([MemoryTable(table, stretch=_stretch(table, numeric))], Reading())
         ingested = ingest(dataset, roles, None, folds=objective.is_searched)
         shape = shape_of(ingested, "keep", auto=auto, may_log=may_log) if auto else False
         prepared = prepare(ingested, objective, "keep", shape)
@@ -374,6 +374,13 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
 def _names(given: Any) -> tuple[str, ...]:
     return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
+def _stretch(table: pa.Table, numeric: Sequence[str]) -> int:
+    """Each batch looks up all its levels by name, so many levels call for long batches."""
+    head = table[:10_000].drop_columns([*numeric, *{_TARGET, _WEIGHT} & set(table.column_names)])
+    flat = (cells for cells in head.columns if not pa.types.is_nested(cells.type))
+    return 5 if len(table) > 200_000 and any(len(cells.unique()) > 5_000 for cells in flat) else 1
 
 
 def _references(given: Any) -> tuple[str, ...]:

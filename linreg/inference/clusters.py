@@ -19,6 +19,7 @@ from linreg.terms.row_map import RowMap, absorbed_codes
 from linreg.terms.rows import Rows
 
 _FEW_CLUSTERS = 30
+_RUN = 32_768  # rows that stay in the cache
 _UNSEEN, _SEVERAL = -1, -2
 
 
@@ -82,11 +83,14 @@ def clustered(
 
 
 def _influences(problem: Problem, row_map: RowMap, coefficients: Floats, rows: Rows) -> Floats:
-    design = problem.design
-    scores = row_map.dense(design, rows)
-    scores[absorbed_codes(design, rows) == 0] += row_map.absorbed_scales
-    residuals = rows.target - design.apply(rows, coefficients)
-    scores *= (residuals * rows.weight_column() / problem.moments.weight)[:, None]
+    design, scores = problem.design, np.empty((len(rows), row_map.matrix.shape[1]))
+    for start in range(0, len(rows), _RUN):
+        run = rows[start : start + _RUN]
+        moves = row_map.dense(design, run)
+        moves[absorbed_codes(design, run) == 0] += row_map.absorbed_scales
+        residuals = run.target - design.apply(run, coefficients)
+        residuals *= run.weight_column() / problem.moments.weight
+        np.multiply(moves, residuals[:, None], out=scores[start : start + _RUN])
     return scores
 
 

@@ -21,6 +21,7 @@ class MemoryTable:
     table: pa.Table
     label: str = "the table"
     digest: str = ""
+    stretch: int = 1  # how many of the usual batches make one
 
     constants = notices = ()
     stamp = None
@@ -59,6 +60,7 @@ class MemoryTable:
             refuse_oversized(blank, self.label)
         size = sum(size for name, size in sizes.items() if name not in blank)
         rows = rows_at_once(request, table.num_columns, size / max(len(self.table), 1))
+        rows *= 1 if request.head_only else self.stretch
         for start in range(0, max(len(table), 1), rows):
             part, last = table.slice(start, rows), start + rows >= len(self.table)
             yield partial(Chunk, part, header, self.label, row_locator(start), start == 0, last)

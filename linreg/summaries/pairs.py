@@ -77,6 +77,8 @@ class Pairs(Struct, array_like=True):
     def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
         if not parts:
             return cls(_NO_SLOTS, _NO_SLOTS, _NO_WEIGHTS)
+        if len(parts) == 1:
+            return parts[0]
         columns = zip(*((part.first, part.second, part.weights) for part in parts), strict=True)
         return cls(*map(np.concatenate, columns))
 
