@@ -11,7 +11,7 @@ from linreg.base.parallel import single_threaded_blas
 from linreg.features import prepare
 from linreg.model.fitted import Model
 from linreg.report import pages, results
-from linreg.sources.files import discover
+from linreg.sources.discovery import discover
 from linreg.sources.memory import MemoryTable
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
@@ -50,7 +50,7 @@ def compare(data: Any, target: str, **options: Any) -> SolverComparison:
             "`accept`, `dask`, `notify` and `predict` belong to the flow; use linreg_flows.train"
         )
     is_located = isinstance(data, str | os.PathLike | list | tuple | None)
-    sources = discover(locations(data)) if is_located else [MemoryTable.of(data)]
+    sources = discover(locations(data), settings.reading) if is_located else [MemoryTable.of(data)]
     ingested = ingest(Dataset(sources, settings.reading), settings.roles, settings.holdout)
     prepared = prepare(
         ingested, settings.objective, settings.roles.similar_levels, settings.searches_shape

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from adbc_driver_postgresql import dbapi
 
 ACCESS = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
 
@@ -44,3 +45,15 @@ def running_server():
         finally:
             server.send_signal(signal.SIGQUIT)
             server.wait()
+
+
+def execute(url, statements):
+    with dbapi.connect(url, autocommit=True) as connection, connection.cursor() as cursor:
+        cursor.executescript(statements)
+
+
+def load(url, name, rows):
+    """Adds Arrow rows to a table, which it creates if need be."""
+    with dbapi.connect(url, autocommit=True) as connection, connection.cursor() as cursor:
+        cursor.adbc_ingest(name, rows, "create_append")
+    return url

@@ -161,7 +161,8 @@ class _Night:
             if checked.findings:
                 self._block(ingested, checked, origin)
             if checked.volatile:  # once for each such column: the rows' sides must not rest on it
-                ingested = steps.ingest(locate, settings, volatile + checked.volatile)
+                dataset = ingested.dataset  # the rows that were checked, and no newer ones
+                ingested = steps.ingest(lambda: dataset, settings, volatile + checked.volatile)
 
             choice = steps.features(_whole(ingested), _whole(checked), registry, settings)
             if choice.rival:  # a new shape that does not win gives way to a refresh of the old one

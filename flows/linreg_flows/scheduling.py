@@ -53,7 +53,8 @@ def deployment_for(
         if redact(location) != location:
             raise InputError(
                 f"{redact(location)} holds credentials, which Prefect would store; "
-                "put them in the environment, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+                "put them in the environment, such as PGPASSWORD, "
+                "or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
             )
     try:
         CronSchedule(cron=when.cron, timezone=when.timezone)

@@ -109,6 +109,8 @@ def train(
     notify: Any = None,
     predict: Any = None,
     predict_output: Any = None,
+    predict_table: Any = None,
+    predict_query: Any = None,
     l2: Any = None,
     l1: Any = None,
     noise: Any = None,
@@ -124,6 +126,8 @@ def train(
     totals: Any = None,
     missing: Any = None,
     sheet: Any = None,
+    table: Any = None,
+    query: Any = None,
 ) -> dict[str, Any]:
     """Trains, compares, tracks and registers linear models of `target`, as `linreg train` does."""
     # Prefect passes a deployment's parameters only to a function that names each of them.

@@ -4,7 +4,10 @@ import math
 import re
 from collections.abc import Iterable
 
-_PASSWORD = re.compile(r"(?<=://)(?:[^\s/@:]*:(?!\d+/)[^\s]*|[^\s/@]+)@")
+# A name without a password may be a token, except in PostgreSQL's URLs.
+_PASSWORD = re.compile(
+    r"(?<=://)(?:[^\s/@:]*:(?!\d+/)[^\s]*|(?<!postgres://)(?<!postgresql://)[^\s/@]+)@"
+)
 _SECRET_PARAMETER = re.compile(
     r"(?i)([?&][\w-]*(?:token|secret|password|pwd|sig|signature|key|credential)=)[^&]*[^&']"
 )

@@ -21,7 +21,7 @@ def option(text: str, value: str = "") -> Meta:
 
 
 class Reading(Struct, frozen=True):
-    """Settles what a file leaves open."""
+    """Settles what a file or database leaves open."""
 
     encoding: Annotated[str, option("Encoding of text files.", "NAME")] = "utf-8"
     decimal: Annotated[
@@ -37,6 +37,14 @@ class Reading(Struct, frozen=True):
         Names, option("One more spelling of a missing value, such as -999.", "TEXT")
     ] = ()
     sheet: Annotated[str | None, option("The Excel sheet to read.", "NAME")] = None
+    table: Annotated[str | None, option("The table or view to read from a database.", "NAME")] = (
+        None
+    )
+    query: Annotated[str | None, option("A SELECT to read from a database.", "SQL")] = None
+
+    def __post_init__(self) -> None:
+        if self.table and self.query:
+            raise InputError("give `table` or `query`, not both")
 
 
 class Roles(Struct, frozen=True):

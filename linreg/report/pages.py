@@ -14,9 +14,9 @@ from linreg.report import charts, columns, formatting, groups, run_charts, story
 from linreg.report.charts import Chart
 from linreg.schema import dates
 from linreg.training.backtest import Backtest
-from linreg.training.checks import Finding
 from linreg.training.diagnostics import Diagnostics, diagnose
 from linreg.training.holdout import Evaluation
+from linreg.training.review import Review
 from linreg.training.run import Run
 
 _HISTORY_MARK = "<!--history-->"
@@ -91,8 +91,9 @@ def run_page(run: Run) -> str:
     )
 
 
-def blocked_page(name: str, started: str, findings: Sequence[Finding], command: str = "") -> str:
-    return _render("blocked", name=name, started=started, findings=findings, command=command)
+def blocked_page(name: str, started: str, checked: Review, command: str = "") -> str:
+    facts = {"findings": checked.findings, "advice": checked.advice, "command": command}
+    return _render("blocked", name=name, started=started, **facts)
 
 
 def failed_page(name: str, started: str, reason: str) -> str:

@@ -73,6 +73,21 @@ def bounded(
         yield from (batch.slice(at, rows) for at in range(0, len(batch), rows))
 
 
+def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Joins small batches of the same types, as each costs time in every pass."""
+    waiting: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in filter(len, batches):
+        rows, size = rows + len(batch), size + batch.nbytes
+        is_full = rows > batch_rows(batch.num_columns) or size > BATCH_BYTES
+        if waiting and (is_full or batch.schema != waiting[0].schema):
+            yield pa.concat_batches(waiting)
+            waiting, rows, size = [], len(batch), batch.nbytes
+        waiting.append(batch)
+    if waiting:
+        yield pa.concat_batches(waiting)
+
+
 def blanked(batch: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
     blank = pa.nulls(len(batch), OVERSIZED)
     pairs = zip(batch.schema.names, batch.columns, strict=True)

@@ -52,6 +52,8 @@ class DataFile:
     notices: Sequence[str] = ()
     digest: str = ""
 
+    snapshot = ""
+
     @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, pafs.LocalFileSystem)
@@ -143,7 +145,7 @@ def _naming_faults(label: str, is_local: bool) -> Iterator[None]:
         raise InputError(f"cannot read {label}: {cause}{hint}") from None
 
 
-def discover(locations: Iterable[str]) -> list[Partition]:
+def find_files(locations: Iterable[str]) -> list[Partition]:
     """The files that the locations name, each once, in a stable order."""
     locations, cleared = list(locations), set[tuple[str, str]]()
     found: dict[str, DataFile] = {}

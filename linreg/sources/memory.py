@@ -24,6 +24,7 @@ class MemoryTable:
     stretch: int = 1  # how many of the usual batches make one
 
     constants = notices = ()
+    snapshot = "a table in memory"
     stamp = None
 
     @classmethod

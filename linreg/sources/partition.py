@@ -1,7 +1,9 @@
 """A part of a table that can be read by itself, such as one file."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Protocol, Self
 
 import pyarrow as pa
@@ -28,6 +30,10 @@ class Partition(Protocol):
         """What the user should know about how it was found."""
 
     @property
+    def snapshot(self) -> str:
+        """Which state of a table it is part of, for the record. Empty for a plain file."""
+
+    @property
     def stamp(self) -> str | None:
         """A cheap mark that never stands for two contents, or None if there is none."""
 
@@ -52,6 +58,15 @@ class ChangedError(ConnectionError):
     @classmethod
     def of(cls, label: str) -> "ChangedError":
         return cls(f"{label} changed while it was being read; run again once it is complete")
+
+
+def is_stored_in(file: Path, labels: Iterable[str]) -> bool:
+    """Whether writing the file would destroy a partition. A table's label extends its file's."""
+    if not file.exists():
+        return False
+    paths = (Path(label.removeprefix("file://")) for label in labels)
+    places = {place for path in paths for place in (path, *path.parents)}
+    return any(os.path.isfile(place) and file.samefile(place) for place in places)  # noqa: PTH113
 
 
 def with_constants(chunk: Chunk, constants: Constants) -> Chunk:

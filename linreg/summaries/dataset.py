@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from linreg.base.parallel import CORES, ordered_map
 from linreg.base.settings import Reading
 from linreg.base.storage import digest
-from linreg.sources.files import discover
+from linreg.sources.discovery import discover
 from linreg.sources.partition import Partition
 from linreg.summaries.cache import Cache
 
@@ -54,7 +54,7 @@ class Dataset:
         cache: Path | None = None,
         executor: Executor = on_threads,
     ) -> "Dataset":
-        return cls(discover(locations), options, Cache(cache) if cache else None, executor)
+        return cls(discover(locations, options), options, Cache(cache) if cache else None, executor)
 
     @property
     def label(self) -> str:

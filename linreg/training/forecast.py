@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from linreg.base.errors import InputError
+from linreg.base.settings import Reading
 from linreg.model import scoring, writing
 from linreg.model.fitted import Model
-from linreg.sources.files import discover
+from linreg.sources.discovery import discover
+from linreg.sources.partition import is_stored_in
 from linreg.training.settings import Training
 
 
@@ -35,13 +37,11 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
 
 def forecast(model: Model, settings: Training, trained_on: Sequence[str]) -> dict[str, Any]:
     """Writes the file whole or not at all. `trained_on` are the labels of the training files."""
-    assert settings.afterwards.predict_output is not None
-    sources, output = (
-        discover(settings.afterwards.predict),
-        Path(settings.afterwards.predict_output),
-    )
-    inputs = map(Path, [*trained_on, *(source.label for source in sources)])
-    if output.exists() and any(each.exists() and output.samefile(each) for each in inputs):  # links
+    afterwards = settings.afterwards
+    assert afterwards.predict_output is not None
+    rows = Reading(table=afterwards.predict_table, query=afterwards.predict_query)
+    sources, output = discover(afterwards.predict, rows), Path(afterwards.predict_output)
+    if is_stored_in(output, [*trained_on, *(source.label for source in sources)]):  # by a link
         raise InputError(f"{output} is one of the inputs; choose another `predict_output`")
     counts = {"rows": 0, "flagged": 0}
     tables = scoring.score_sources(model, sources, settings.reading, None)

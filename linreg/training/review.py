@@ -35,6 +35,13 @@ class Review:
     volatile: list[str]  # columns that have now turned out to change between deliveries
     live: LiveError | None = None  # None without a champion, or without new rows with a target
     delivery: Delivery | None = None
+    is_table: bool = False  # of a database or a lake, or in memory: it has no file to remove
+
+    @property
+    def advice(self) -> str:
+        if self.is_table:
+            return "Correct the rows in the table or, if they are right"
+        return "Mend or remove the file or, if it is right"
 
     @property
     def reason(self) -> str:
@@ -42,8 +49,7 @@ class Review:
         more = f" And {len(self.findings) - 5} more." if self.findings[5:] else ""
         told = " ".join(f"{finding}." for finding in self.findings[:5])
         return (
-            f"{told}{more} Mend or remove the file or, if it is right, "
-            f"train with `accept={shlex.quote(self.findings[0].file)}`"
+            f"{told}{more} {self.advice}, train with `accept={shlex.quote(self.findings[0].file)}`"
         )
 
     def next_ledger(self, run: Run) -> Ledger | None:
@@ -67,6 +73,7 @@ def review(ingested: Ingested, memory: Memory, similar: str | None = None) -> Re
         newly_volatile(ledger.cells, ingested) if ledger and not is_known else [],
         live,
         delivery,
+        any(source.snapshot for source in ingested.sources),
     )
 
 

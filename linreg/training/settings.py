@@ -20,6 +20,7 @@ from linreg.base.settings import (
     each_name,
     option,
 )
+from linreg.sources.databases.addresses import address_of, refuse_malformed
 
 SOLVER_NAMES: tuple[str, ...] = get_args(SolverName)
 SUMMARY_SOLVERS = ("analytic", "gd", "mle")  # they do not go back to the files
@@ -41,7 +42,7 @@ class Running(Struct, frozen=True):
             "NAMES",
         ),
     ] = ()
-    accept: Annotated[Names, option("Train on a file that the data checks blocked.", "FILE")] = ()
+    accept: Annotated[Names, option("Train on data that the checks blocked.", "FILE")] = ()
     dask: Annotated[
         str | None, option("Run on Dask: a scheduler's address, or local.", "ADDRESS")
     ] = None
@@ -65,10 +66,20 @@ class Afterwards(Struct, frozen=True):
     ] = ()
     predict: Annotated[Names, option("Rows to score with the champion afterwards.", "DATA")] = ()
     predict_output: Annotated[str | None, option("The file for those predictions.", "FILE")] = None
+    predict_table: Annotated[
+        str | None, option("The table of those rows, if they are in a database.", "NAME")
+    ] = None
+    predict_query: Annotated[str | None, option("Or a SELECT that gives them.", "SQL")] = None
 
     def __post_init__(self) -> None:
         if bool(self.predict) != bool(self.predict_output):
             raise InputError("`predict` and `predict_output` go together; give both")
+        choices = bool(self.predict_table) + bool(self.predict_query)
+        databases = [location for location in self.predict if address_of(location)]
+        if choices != bool(databases):
+            raise InputError(
+                "a database in `predict` goes with either `predict_table` or `predict_query`"
+            )
 
     def __repr__(self) -> str:
         return f"Afterwards(predict={self.predict}, predict_output={self.predict_output!r})"
@@ -123,6 +134,8 @@ def locations(data: Any) -> list[str]:
         raise InputError("no data was given; name a file, folder, glob or URL")
     if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
         raise InputError("data must be paths or URLs; for a table in memory, use linreg.compare")
+    for path in paths:
+        refuse_malformed(os.fspath(path))
     return list(map(os.fspath, paths))
 
 

@@ -249,7 +249,7 @@ def _tidy(folder: Path, files: Artifacts) -> Path:
 def track_block(
     checked: Review, registry: Registry, origin: Origin, command: str
 ) -> tuple[str, Path]:
-    page = pages.blocked_page(registry.name, origin.when, checked.findings, command)
+    page = pages.blocked_page(registry.name, origin.when, checked, command)
     return _track_stop(registry, origin, "blocked", checked.reason, page)
 
 

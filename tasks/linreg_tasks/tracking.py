@@ -138,7 +138,9 @@ def log_run(
 def run_tags(run: Run) -> dict[str, str]:
     main = strongest(_coefficients(run), 20).to_pylist()
     main = [row for row in main if math.isfinite(row["coefficient"])]
+    snapshots = dict.fromkeys(each.snapshot for each in run.ingested.sources if each.snapshot)
     return {
+        **({"data_snapshot": _fitted("; ".join(snapshots))} if snapshots else {}),
         DESCRIPTION: story.as_markdown(run),
         "selected": run.evaluation.selected.solver,
         "data_fingerprint": run.ingested.fingerprint(),

@@ -13,7 +13,7 @@ from pyarrow import feather, orc
 
 from linreg.base.settings import Reading
 from linreg.schema.chunk import Request
-from linreg.sources.files import discover
+from linreg.sources.discovery import discover
 from linreg.sources.partition import ChangedError
 from linreg.summaries.dataset import Dataset
 from support import fit, houses, ingested, linreg, save, trained, write

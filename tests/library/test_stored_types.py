@@ -14,7 +14,7 @@ from pyarrow import feather
 
 from linreg.model import writing
 from linreg.schema.chunk import Request
-from linreg.sources.files import discover
+from linreg.sources.discovery import discover
 from linreg.sources.memory import MemoryTable
 
 FRAME = pd.DataFrame(
@@ -54,7 +54,7 @@ def test_pandas_types_where_pandas_was_not_imported():
     bins = FRAME.assign(band=pd.cut([1, 9, 4], [0, 2.5, 10]))
     bins.to_feather("t.arrow")
     script = (
-        "import sys; from linreg.sources.files import *; [file] = discover(sys.argv[1:]);"
+        "import sys; from linreg.sources.discovery import *; [file] = discover(sys.argv[1:]);"
         "print(next(file.chunks(Request(())))().table.to_pylist()[0])"
     )
     for name, frame in (("t.parquet", FRAME), ("t.arrow", bins)):

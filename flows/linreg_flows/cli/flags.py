@@ -12,6 +12,7 @@ from msgspec.structs import FieldInfo, fields
 
 from linreg.base.errors import InputError
 from linreg.base.options import refuse_unknown
+from linreg.sources.databases.addresses import address_of
 from linreg_flows.options import EVERY_GROUP
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -51,6 +52,10 @@ def gather(flags: dict[str, Any], groups: Sequence[type[Struct]]) -> dict[str, A
         for name, value in flags.items()
         if value not in (None, ())
     }
+    is_for_files = "data" in given and not any(map(address_of, given["data"]))
+    # The file's choice of rows gives way to a flag's, and is not meant for a CSV file.
+    if {"table", "query"} & given.keys() or is_for_files:
+        stored = {name: value for name, value in stored.items() if name not in ("table", "query")}
     return {name: value for name, value in (stored | given).items() if name in names}
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import Timeout
 
 from linreg.base.errors import InputError, ServiceError, number, redact
+from linreg.sources.databases.addresses import address_of
 from linreg.training.settings import Training, locations
 from linreg_flows.cli import process
 from linreg_flows.cli.output import progress, say, show, show_json
@@ -40,10 +41,10 @@ def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
     this.cleanups += [server.stop] if server else []
     with progress("Starting"):
         with process.importing():
-            from linreg.sources.files import discover
+            from linreg.sources.discovery import discover
 
             has_record = os.environ.get("MLFLOW_TRACKING_URI") or Workspace.here().database.exists()
-            local = [location for location in data if "://" not in location]
+            local = [each for each in data if "://" not in each and not address_of(each)]
             if local and not (has_record or settings.afterwards.notify):
                 discover(local)  # with nobody to tell, a missing file needs no server or store
             team = prefect_api.team_url()
@@ -156,7 +157,7 @@ def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> N
     options = {name: options[name] for name in options if name not in when.__struct_fields__}
     settings, data = Training.parse(options), locations(data)
     with process.importing():
-        from linreg.sources.files import discover
+        from linreg.sources.discovery import discover
         from linreg.summaries.dataset import Dataset
         from linreg.summaries.survey import Survey
         from linreg_flows import scheduling
@@ -177,7 +178,7 @@ def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> N
         return
     # A slip should show now, not at two in the morning. An empty folder may yet be filled.
     if present := [each for each in data if not Path(each).is_dir() or any(Path(each).iterdir())]:
-        Survey(Dataset(discover(present), settings.reading), settings.roles)
+        Survey(Dataset(discover(present, settings.reading), settings.reading), settings.roles)
     workspace = Workspace.here()
     if team_uri():
         open_store(workspace)

@@ -10,8 +10,8 @@ from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
 from linreg.base.storage import write_atomically
 from linreg.model import scoring, writing
 from linreg.model.fitted import Model
-from linreg.sources.files import DataFile, discover
-from linreg.sources.partition import Partition
+from linreg.sources.discovery import discover
+from linreg.sources.partition import Partition, is_stored_in
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
 from linreg.training.settings import locations, model_name
@@ -30,7 +30,7 @@ def fit(options: dict[str, Any], output: Path | None, as_json: bool) -> int:
     solver = parse(OneSolver, options).solver or (
         "analytic" if objective.noise == "normal" else "mle"
     )
-    files = discover(locations(options.get("data")))
+    files = _sources(options)
     _refuse_overwriting(output, files)
     with progress("Fitting"):
         result = fit_table(
@@ -59,7 +59,7 @@ def predict(
     explain: bool,
     as_json: bool,
 ) -> None:
-    files = discover(locations(options["data"]))
+    files = _sources(options)
     if output and Path(name).is_file() and output.resolve() == Path(name).resolve():
         raise InputError(f"{output} is the model; choose another output")
     _refuse_overwriting(output, files)
@@ -95,13 +95,13 @@ def _load(name: str) -> Model:
     return load_registered(name)
 
 
+def _sources(options: dict[str, Any]) -> list[Partition]:
+    with progress("Finding the data"):
+        return discover(locations(options.get("data")), parse(Reading, options))
+
+
 def _refuse_overwriting(output: Path | None, partitions: list[Partition]) -> None:
-    files = [each for each in partitions if isinstance(each, DataFile)]
-    if (
-        output
-        and output.exists()
-        and any(file.is_local and output.samefile(file.path) for file in files)
-    ):
+    if output and is_stored_in(output, (each.label for each in partitions)):
         raise InputError(f"{output} is one of the inputs; choose another output")
 
 
@@ -114,7 +114,7 @@ def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> Non
     roles, settings, name = parse(Roles, options), parse(Replay, options), model_name(options)
     objective = parse(Objective, options)
     roles, auto = roles.settled(objective), roles.searches_shape(objective, by_default=True)
-    files, workspace = discover(locations(options.get("data"))), Workspace.here()
+    files, workspace = _sources(options), Workspace.here()
     _refuse_overwriting(output, files)
     with progress("Reading the data"):
         dataset = Dataset(files, parse(Reading, options), Cache(workspace.folder("cache")))

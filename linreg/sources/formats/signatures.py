@@ -11,9 +11,10 @@ _TABLES = {
     ".orc": rb"ORC[^\t\r\n]?[\x00-\x08\x0e-\x1f]|ORC\n.?[\x00-\x08]",
 }
 _EXPORT = "export the table to CSV or Parquet"
+_NAME_IT = "give its own path on this machine, with `table` or `query`"
 _OTHERS = {
-    rb"SQLite format 3\0": f"a SQLite database; {_EXPORT}",
-    rb".{8}DUCK.\0\0\0": f"a DuckDB database; {_EXPORT}",
+    rb"SQLite format 3\0": f"a SQLite database; {_NAME_IT}",
+    rb".{8}DUCK..\0\0": f"a DuckDB database; {_NAME_IT}",
     rb"Obj\x01": f"an Avro file; {_EXPORT}",
     rb"\x89HDF": f"an HDF5 file; {_EXPORT}",
     rb"%PDF-": f"a PDF document; {_EXPORT}",

@@ -1,0 +1,40 @@
+"""Runs of the flow on tables that are not files."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from postgres import execute, load
+from stack import mlflow_client, quick, read_prefect
+from support import houses, linreg
+
+
+def test_nights_on_postgres_check_new_rows_and_keep_the_password(api, postgres_url):
+    load(postgres_url, "nights", pa.table(houses(600)))
+    load(postgres_url, "offers", pa.table(houses(7, 5).drop(columns="price")))
+    execute(
+        postgres_url, "CREATE USER ann PASSWORD 'hunter2'; GRANT SELECT ON nights, offers TO ann"
+    )
+    url = postgres_url.replace("postgres@", "ann:hunter2@")
+    options = ("--table", "nights", "--shape", "linear")
+    scoring = ("--predict", url, "--predict-table", "offers", "--predict-output", "out.csv")
+    first = quick(url, *options, *scoring)
+    assert first.json["predictions"]["rows"] == 7
+    assert (
+        "/postgres/nights at 2"
+        in mlflow_client().get_run(first.json["run_id"]).data.tags["data_snapshot"]
+    )
+
+    load(postgres_url, "nights", pa.table(houses(200, 1).eval("price = price * 100")))
+    blocked = quick(url, *options)
+    assert blocked.json["decision"] == "blocked"
+    assert "Correct the rows" in blocked.json["reason"]
+    assert "remove" not in blocked.json["reason"] + Path(blocked.json["report"]).read_text()
+    accepted = quick(url, *options, "--accept", blocked.json["command"].split()[-1])
+    assert accepted.json["rows"]["model"] == 800
+
+    refused = linreg("schedule", url, "--target", "price", "--cron", "0 2 * * *", *options)
+    assert "PGPASSWORD" in refused.error
+    kept = [read_prefect(api, what) for what in ("flow_runs", "task_runs", "logs", "artifacts")]
+    assert "hunter2" not in str([first, blocked, accepted, refused, kept])
+    assert not [p for p in Path().rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
