@@ -12,6 +12,7 @@ from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from linreg.base.parallel import is_stopping
+from linreg.sources import frames
 from linreg.training.commands import train_command
 from linreg.training.settings import Training, locations, model_name
 from linreg_flows import housekeeping
@@ -69,6 +70,10 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
         )
 
     def __call__(self, data: Any = None, target: Any = None, **options: Any) -> Any:  # type: ignore[override]
+        with frames.located(data) as where:  # Prefect would send a frame whole to its server
+            return self._start(where, target, options)
+
+    def _start(self, data: Any, target: Any, options: dict[str, Any]) -> Any:
         if "no_intercept" in options:
             options["intercept"] = not options.pop("no_intercept")
         if FlowRunContext.get() or TaskRunContext.get():

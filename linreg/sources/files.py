@@ -105,10 +105,10 @@ class DataFile:
     @contextmanager
     def _reading(self, state: _State) -> Iterator[None]:
         try:
-            with _naming_faults(self.label, self.is_local):
+            with naming_faults(self.label, self.is_local):
                 yield
         except InputError:
-            with _naming_faults(self.label, self.is_local):
+            with naming_faults(self.label, self.is_local):
                 self._expect(state)  # a file that is half rewritten only looks faulty
             raise
 
@@ -130,7 +130,7 @@ def _state(filesystem: pafs.FileSystem, path: str) -> _State:
 
 
 @contextmanager
-def _naming_faults(label: str, is_local: bool) -> Iterator[None]:
+def naming_faults(label: str, is_local: bool) -> Iterator[None]:
     try:
         yield
     except ChangedError:
@@ -152,7 +152,7 @@ def find_files(locations: Iterable[str]) -> list[Partition]:
     skipped: dict[str, str] = {}
     # A shell's wildcard also brings markers such as _SUCCESS.
     for location in [each for each in locations if not _is_local_marker(each)] or locations:
-        with _naming_faults(redact(location), "://" not in location):
+        with naming_faults(redact(location), "://" not in location):
             listing = list_location(location)
             refuse_lake_files(listing, cleared)
             for file in _files(listing):

@@ -1,4 +1,4 @@
-"""Refuses the files of Delta, Iceberg and Hudi tables: only their logs say which rows count."""
+"""Tells lake tables from plain files: only their logs say which of their rows count."""
 
 import os
 import re
@@ -14,6 +14,14 @@ _KINDS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi", "metadata": "an Ice
 _LOG_FILE = re.compile(
     r"/(_delta_log|\.hoodie|metadata(?=/v?\d[^/]*\.metadata\.json(\.gz)?$))/",
 )
+
+
+def log_of(place: Listing) -> str:
+    """The name of the log, if the place is a table's own folder or Iceberg's metadata file."""
+    if place.root.endswith(".metadata.json"):
+        return "metadata"
+    is_folder = place.filesystem.get_file_info(place.root).type == pafs.FileType.Directory
+    return _log_in(place.filesystem, place.root) if is_folder else ""
 
 
 def refuse_lake_files(listing: Listing, cleared: set[tuple[str, str]]) -> None:
@@ -50,8 +58,12 @@ def _log_in(filesystem: pafs.FileSystem, folder: str) -> str:
 
 
 def _refusal(label: str, log: str) -> InputError:
-    return InputError(
-        f"{label} is {_KINDS[log]} table, whose files also hold deleted and outdated rows; "
+    advice = (
         "leave its files as they are, export its current rows to Parquet in another folder "
         "with the tool that writes it, and give that folder"
+        if log == ".hoodie"
+        else "give the table's own folder to read its current rows"
+    )
+    return InputError(
+        f"{label} is {_KINDS[log]} table, whose files also hold deleted and outdated rows; {advice}"
     )

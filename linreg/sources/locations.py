@@ -44,7 +44,8 @@ def is_marker(relative_path: str) -> bool:
     return _MARKER.search(relative_path) is not None
 
 
-def list_location(location: str) -> Listing:
+def resolve(location: str) -> Listing:
+    """With the whole location as its root, and nothing listed."""
     if "://" in location:
         filesystem, path = pafs.FileSystem.from_uri(location)
         scheme, working_folder = location.partition("://")[0] + "://", ""
@@ -52,9 +53,14 @@ def list_location(location: str) -> Listing:
         filesystem, path = pafs.LocalFileSystem(), os.path.normpath(Path(location).expanduser())
         scheme, working_folder = "", "" if Path(path).is_absolute() else f"{Path.cwd()}/"
         path = os.path.normpath(Path(path).absolute())
-    path = path.rstrip("/")
+    return Listing(filesystem, path.rstrip("/"), scheme, working_folder)
+
+
+def list_location(location: str) -> Listing:
+    place = resolve(location)
+    filesystem, path, working_folder = place.filesystem, place.root, place.working_folder
     kind = filesystem.get_file_info(path).type
-    at = partial(Listing, filesystem, scheme=scheme, working_folder=working_folder)
+    at = partial(Listing, filesystem, scheme=place.scheme, working_folder=working_folder)
     if kind == pafs.FileType.File:
         return at(path.rpartition("/")[0], tables=(path,))
     if kind == pafs.FileType.Unknown:

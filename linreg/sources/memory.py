@@ -47,7 +47,9 @@ class MemoryTable:
         return self.digest
 
     def identified(self, digest: str | None) -> Self:
-        return replace(self, digest=digest or storage.digest(self.table))
+        starts = range(0, len(self.table) or 1, 16 * HEAD_ROWS)  # so that no whole copy is made
+        parts = (storage.digest(self.table.slice(at, starts.step)) for at in starts)
+        return replace(self, digest=digest or storage.digest(*parts))
 
     def chunks(self, request: Request) -> Iterator[PendingChunk]:
         header = clean_header(self.table.column_names, self.label)

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from linreg.base.errors import redact
+from linreg.sources import frames
 from linreg.training.settings import Training, model_name
 
 _NOT_REPEATED = ("notify", "accept")  # one is secret, and the other is remembered
 
 
 def train_command(data: Sequence[str], settings: Training, accept: Sequence[str] = ()) -> str:
+    if data[0].startswith(frames.SCHEME):  # no command line can name it
+        accepted = f", accept={list(dict.fromkeys(accept))}" if accept else ""
+        return f"train(frame, target={settings.roles.target!r}, ...{accepted})"
     words = ["linreg", "train", *(f"./{each}" if each[0] == "-" else each for each in data)]
     if settings.name != model_name({"target": settings.roles.target}):
         words += _flag("name", settings.name)

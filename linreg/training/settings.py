@@ -133,7 +133,7 @@ def locations(data: Any) -> list[str]:
     if not paths:
         raise InputError("no data was given; name a file, folder, glob or URL")
     if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in paths):
-        raise InputError("data must be paths or URLs; for a table in memory, use linreg.compare")
+        raise InputError("data must be paths, URLs, or one pandas, Polars or Arrow table")
     for path in paths:
         refuse_malformed(os.fspath(path))
     return list(map(os.fspath, paths))

@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
+import polars as pl
 import pyarrow as pa
+import pytest
+from deltalake import write_deltalake
 
+from linreg_flows import BlockedError, train
 from postgres import execute, load
 from stack import mlflow_client, quick, read_prefect
-from support import houses, linreg
+from support import houses, linreg, save
 
 
 def test_nights_on_postgres_check_new_rows_and_keep_the_password(api, postgres_url):
@@ -38,3 +42,22 @@ def test_nights_on_postgres_check_new_rows_and_keep_the_password(api, postgres_u
     kept = [read_prefect(api, what) for what in ("flow_runs", "task_runs", "logs", "artifacts")]
     assert "hunter2" not in str([first, blocked, accepted, refused, kept])
     assert not [p for p in Path().rglob("*") if p.is_file() and b"hunter2" in p.read_bytes()]
+
+
+def test_a_frame_trains_as_its_file_does_and_stays_out_of_prefect(api):
+    rows, options = houses(), {"target": "price", "solvers": "analytic", "shape": "linear"}
+    assert train(save(rows, "t.parquet"), **options)["decision"] == "promoted"
+    for frame in (rows, pl.from_pandas(rows), pa.table(rows)):
+        assert train(frame, **options)["decision"] == "unchanged"
+    assert "Porto" not in str([run["parameters"] for run in read_prefect(api, "flow_runs")])
+    with pytest.raises(BlockedError, match="Correct the rows"):
+        train(houses(300, 1).eval("price = price * 100"), **options)
+
+
+def test_a_delta_table_is_read_only_where_it_is_new(api):
+    for seed in range(2):
+        write_deltalake("lake", houses(300, seed), mode="append")
+        result = quick("lake", "--shape", "linear").json
+    assert (result["files"]["read"], result["files"]["cached"]) == (1, 1)
+    tags = mlflow_client().get_run(result["run_id"]).data.tags
+    assert tags["data_snapshot"] == "lake, Delta version 1"

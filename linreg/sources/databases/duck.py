@@ -40,4 +40,4 @@ def read(address: Address, options: Reading) -> Iterator[pa.RecordBatch]:
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         cause = redact(str(error)).strip().partition("\n")[0]
         kind = ConnectionError if "Could not set lock" in cause else InputError
-        raise kind(f"cannot read {address.label}: {cause}") from None
+        raise kind(f"DuckDB cannot read {address.label}: {cause}") from None
