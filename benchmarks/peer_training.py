@@ -78,11 +78,13 @@ def mle(X, y):
 @step
 def ingest(path, target, features):
     columns = [*features, target] if features else None
-    table = (
-        pd.read_parquet(path, columns=columns)
-        if path.endswith(".parquet")
-        else pd.read_csv(path, usecols=columns)
-    )
+    if path.startswith("postgresql://"):
+        url = path.replace("postgresql://", "postgresql+psycopg2://")
+        table = pd.read_sql("sales", url, columns=columns)
+    elif path.endswith(".parquet"):
+        table = pd.read_parquet(path, columns=columns)
+    else:
+        table = pd.read_csv(path, usecols=columns)
     return train_test_split(table.dropna(subset=target), test_size=0.2, random_state=0)
 
 

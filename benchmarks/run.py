@@ -19,6 +19,7 @@ os.environ |= {
 def main() -> None:
     import accuracy
     import commands
+    import databases
     import faults
     import forecasts
     import groups
@@ -39,6 +40,7 @@ def main() -> None:
         ),
         *(commands.train_small, commands.train_large, commands.predict, commands.start_up),
         *(nightly.incremental, nightly.backtest, commands.scale, commands.many_levels),
+        *(databases.database, databases.database_memory),
         *(faults.planted_faults, accuracy.nist, accuracy.real_tables),
         *(
             shapes.shaped_fit,

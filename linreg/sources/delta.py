@@ -30,12 +30,8 @@ def delta_files(place: Listing) -> list[LakeFile]:
         table = deltalake.DeltaTable(place.scheme + place.root)
         features = set(table.protocol().reader_features or ())
         mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
-        if unknown := (features - _UNDERSTOOD) | (
-            {"columnMapping by id"} if mapping == "id" else set()
-        ):
-            raise InputError(
-                f"{label} uses Delta's {listed(sorted(unknown))}, which linreg cannot read"
-            )
+        if unknown := sorted(features - _UNDERSTOOD) + ["columnMapping by id"] * (mapping == "id"):
+            raise InputError(f"{label} uses Delta's {listed(unknown)}, which linreg cannot read")
         schema, columns = pa.schema(table.schema().to_arrow()), table.schema().to_json()
         stored_names = {
             each["name"]: each["metadata"]["delta.columnMapping.physicalName"]
@@ -44,9 +40,7 @@ def delta_files(place: Listing) -> list[LakeFile]:
         }
         actions = pa.table(table.get_add_actions(flatten=False))
         wanted = {"path", "size_bytes", "modification_time", "partition"}
-        added = actions.select(
-            [name for name in actions.column_names if name in wanted]
-        ).to_pylist()
+        added = actions.select(sorted(wanted & set(actions.column_names))).to_pylist()
         masks = _masks(table) if "deletionVectors" in features else {}
     files = []
     for action in sorted(added, key=lambda each: (each["modification_time"], each["path"])):

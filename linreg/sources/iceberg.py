@@ -72,6 +72,4 @@ def _live_rows(
     scan = ArrowScan(metadata, io, columns.select(*names), AlwaysTrue())
     deletes = _read_all_delete_files(io, [task])
     # The public method holds a whole file in memory, which is why the minor version is pinned.
-    return scan._record_batches_from_scan_tasks_and_deletes(
-        [task], _read_all_delete_files(io, [task])
-    )
+    return scan._record_batches_from_scan_tasks_and_deletes([task], deletes)

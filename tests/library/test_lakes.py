@@ -8,9 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from pyiceberg import manifest
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.typedef import Record
 from pyroaring import BitMap
 
 from linreg.schema.chunk import Request
@@ -61,10 +64,35 @@ def test_delta_columns_are_found_under_their_mapped_names():
     assert_holds("lake", FIRST)
 
 
-def test_an_iceberg_table_gives_its_live_rows_and_keeps_the_versions_of_old_files(tmp_path):
+@pytest.fixture
+def table(tmp_path):
     catalog = SqlCatalog("own", uri="sqlite:///catalog.db", warehouse=tmp_path.as_uri())
     catalog.create_namespace("shop")
-    table = catalog.create_table("shop.sales", pa.table(FIRST).schema)
+    return catalog.create_table("shop.sales", pa.table(FIRST).schema)
+
+
+@pytest.mark.parametrize("kind", ["POSITION_DELETES", "EQUALITY_DELETES"])
+def test_iceberg_delete_files_are_honoured_or_refused(table, kind):
+    table.append(pa.table(FIRST))
+    [task], path = table.scan().plan_files(), Path("deletes.parquet").absolute()
+    pq.write_table(pa.table({"file_path": [task.file.file_path] * 2, "pos": [3, 200]}), path)
+    deletes = manifest.DataFile.from_args(
+        content=manifest.DataFileContent[kind],
+        file_path=path.as_uri(),
+        file_format=manifest.FileFormat.PARQUET,
+        partition=Record(),
+        record_count=2,
+        file_size_in_bytes=path.stat().st_size,
+    )
+    with table.transaction() as change, change.update_snapshot().fast_append() as append:
+        append.append_data_file(deletes)
+    if kind == "POSITION_DELETES":
+        assert_holds("shop/sales", FIRST.drop([3, 200]))
+    else:
+        assert "equality deletes" in fit("shop/sales").error
+
+
+def test_an_iceberg_table_gives_its_live_rows_and_keeps_the_versions_of_old_files(table):
     with table.update_spec() as spec:
         spec.add_identity("city")
     table.append(pa.table(FIRST))

@@ -1,0 +1,42 @@
+"""Training from a real PostgreSQL server, beside the hand-written script with `pandas.read_sql`."""
+
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from commands import PEER, train_cold
+from harness import ROOT, about, command, note, show, write_parquet
+
+sys.path.append(str(ROOT / "tests"))
+from postgres import load, running_server
+
+
+def fill(url, rows):
+    file = pq.ParquetFile(write_parquet("rows.parquet", rows))
+    load(url, "sales", pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches()))
+
+
+def database():
+    with running_server() as url:
+        fill(url, about(2_000_000))
+        train_cold(url, "y", "--query", "SELECT * FROM sales LIMIT 1000")  # creates the stores
+        ours, theirs = train_cold(url, "y", "--table", "sales"), command(*PEER, url, "y")
+    show(
+        "`linreg train`, 2M × 23 in PostgreSQL",
+        ours.seconds,
+        "hand-written script",
+        theirs.seconds,
+        "3×",
+    )
+    note(f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB")
+
+
+def database_memory():
+    with running_server() as url:
+        rows = about(2_000_000)
+        fill(url, rows)
+        for times in (1, 10):
+            query = f"SELECT sales.* FROM sales, generate_series(1, {times})"
+            run = train_cold(url, "y", "--query", query)
+            note(f"{rows * times:,} PostgreSQL rows: {run.seconds:.0f} s, {run.gigabytes:.2f} GB")
