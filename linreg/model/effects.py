@@ -50,9 +50,12 @@ def main_effects(
     found: dict[str, dict[int, list[Piece]]] = defaultdict(lambda: defaultdict(list))
     starts = {start: at for at, start in enumerate(design.offsets[: len(design.categories)])}
     seasons: dict[str, list[Piece]] = defaultdict(list)
+    crossed = {block.start for basis, block in design.bases() if basis.axes[1:]}
     for piece, moved in zip(
         cut(design, means, coefficients), cut(design, means, moves), strict=True
     ):
+        if piece.axis is None and piece.start in crossed:
+            continue  # an interaction, even where both sides come from one date
         if not piece.columns[1:] and piece.columns[0] in wanted:
             term = None if piece.start in starts else design.numbers[_number_of(design, piece)]
             if term and any(map(is_on_calendar, term.numbers)):

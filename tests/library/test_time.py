@@ -232,3 +232,12 @@ def test_no_two_holidays_share_a_day():
 )
 def test_a_bad_half_life_is_refused(options, message):
     assert message in linreg("fit", save(shops(20)), "--target", "y", *options).error
+
+
+def test_two_terms_of_the_date_can_be_crossed():
+    day = np.arange(200).repeat(3)
+    table = pd.DataFrame({"date": pd.Timestamp("2023-01-02") + pd.to_timedelta(day, "D")})
+    table["y"] = (day % 7 > 4) * day / 4 + np.random.default_rng(0).normal(size=len(day))
+    model = registered(*summarised(save(table)))
+    assert any(basis.axes[1:] for basis in model.design.shape.bases)
+    assert "weekday(date)" in Model.from_json(model.to_json()).explanation.effects
