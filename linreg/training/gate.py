@@ -25,6 +25,7 @@ Outcome = Literal["promoted", "kept", "blocked", "unchanged", "compared"]
 
 # A refresh that is surely worse, but by less than this, is still better for being current.
 MEANINGFUL = 0.01
+_GROSS = 0.5  # needs no proof: a few held-out days can prove little
 
 
 class Champion(NamedTuple):
@@ -195,7 +196,8 @@ def _against_champion(evaluation: Evaluation, spec: str, champion: Champion) -> 
         )
     elif comparison and routine and not shrunk:
         is_useless = _against_baseline(evaluation, "").outcome == "kept"
-        promoted = not (comparison.change > MEANINGFUL and (comparison.low > 0 or is_useless))
+        is_sure = comparison.low > 0 or comparison.change > _GROSS
+        promoted = not (comparison.change > MEANINGFUL and (is_sure or is_useless))
         reason = f"A routine refresh that is {'not ' * promoted}meaningfully worse than {name}"
         reason += ", and no better than predicting the mean" * (is_useless and not promoted)
         advice = ""

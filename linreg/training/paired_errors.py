@@ -72,11 +72,12 @@ def compare(evaluation: Evaluation, champion: Model) -> Comparison | None:
     clusters = (
         _periods(to_floats(test.batch.table[time])[unseen]) if time else np.arange(len(unseen))
     )
-    totals = np.bincount(clusters, weights * (new - old * after / before))
+    # On the log of the ratio, so that the two models are treated alike. On the ratio itself, the
+    # margin grows with the challenger's error, and the worst models would be the least surely so.
+    totals = np.bincount(clusters, weights * (new / after - old / before))
     count = len(totals)
-    error = math.sqrt(totals @ totals * count / (count - 1)) / before
-    margin = float(stdtrit(count - 1, 0.975)) * error
-    low, high = (max(after / before + side * margin, 0) ** (1 / power) - 1 for side in (-1, 1))
+    margin = float(stdtrit(count - 1, 0.975)) * math.sqrt(totals @ totals * count / (count - 1))
+    low, high = ((after / before * math.exp(side * margin)) ** (1 / power) - 1 for side in (-1, 1))
     measure = "MAE" if power == 1 else "RMSE"
     periods = count if count < len(unseen) else None
     if before == after == floor:
