@@ -109,6 +109,19 @@ def scale():
     )
 
 
+def many_files():
+    train_cold(FLIGHTS, "arr_delay")
+    Path("parts").mkdir()
+    for part in range(40):
+        write_parquet(f"parts/{part:02}.parquet", about(1_000_000), levels=())
+    run = train_cold("parts", "y")
+    assert {each["status"] for each in json.loads(run.output)["solvers"].values()} == {"converged"}
+    note(
+        f"40M × 21 in 40 files, all solvers: {span(run.seconds)}, "
+        f"{run.gigabytes:.2f} GB (target: 1 GB)"
+    )
+
+
 def many_levels():
     train_cold(FLIGHTS, "arr_delay")
     run = train_cold(write_parquet("stores.parquet", about(5_000_000), levels=(100_000,)), "y")

@@ -28,6 +28,7 @@ def main() -> None:
     import nightly
     import panels
     import shapes
+    import workers
     from harness import SEED
 
     benchmarks = [
@@ -40,7 +41,7 @@ def main() -> None:
         ),
         *(commands.train_small, commands.train_large, commands.predict, commands.start_up),
         *(nightly.incremental, nightly.backtest, commands.scale, commands.many_levels),
-        *(databases.database, databases.database_memory),
+        *(databases.database, databases.database_memory, workers.dask_workers, commands.many_files),
         *(faults.planted_faults, accuracy.nist, accuracy.real_tables),
         *(
             shapes.shaped_fit,

@@ -31,7 +31,7 @@ from linreg.training.settings import Training
 from linreg.training.staleness import Night
 from linreg_flows import alerts, housekeeping, parameters
 from linreg_flows.cli.output import say
-from linreg_flows.runners import task_runner
+from linreg_flows.runners import task_runner, within_allowance
 from linreg_tasks import steps
 from linreg_tasks.environment import apply_defaults
 from linreg_tasks.faults import CancelledError
@@ -148,7 +148,7 @@ class _Night:
             with experiment.store.failing_clearly():
                 volatile = experiment.volatile_columns()
 
-        with task_runner(settings.running.dask) as (runner, executor):
+        with task_runner(settings.running.dask, settings.reading) as (runner, executor):
             locate = partial(Dataset.open, data, settings.reading, cache, executor)
             ingested = steps.ingest(locate, settings, volatile)
 
@@ -174,7 +174,8 @@ class _Night:
             self.origin = origin = replace(origin, params=params | {"solvers": solvers})
             checkpoint(f"Fitting {', '.join(solvers)}")
             # Bound to a function, the problem travels whole, so Prefect is told its source.
-            solve = partial(try_solver, prepared=prepared, tuning=settings.tuning)
+            attempt = partial(try_solver, prepared=prepared, tuning=settings.tuning)
+            solve = partial(within_allowance, attempt)
             source = collect_task_run_inputs_sync(choice, max_depth=0)
             submit = partial(runner.submit, steps.fit, dependencies={"solve": source})
             with single_threaded_blas():

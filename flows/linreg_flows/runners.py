@@ -2,25 +2,29 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from prefect.context import FlowRunContext
 from prefect.task_runners import TaskRunner
 
 from linreg.base.errors import ServiceError, redact
 from linreg.base.extras import require
-from linreg.base.parallel import CORES, checkpoint
+from linreg.base.parallel import CORES, checkpoint, single_threaded_blas, supervised
+from linreg.base.settings import Reading
 from linreg.summaries.dataset import Executor, on_threads
+from linreg.summaries.spreading import on_workers
 from linreg_tasks import steps
 
-_FILES_PER_TASK = 32  # a Prefect task on Dask costs as much as reading ten small files
+T = TypeVar("T")
+
 _CONNECT_SECONDS = 8
 
 
 @contextlib.contextmanager
-def task_runner(dask: str | None) -> Iterator[tuple[TaskRunner[Any], Executor]]:
+def task_runner(dask: str | None, options: Reading) -> Iterator[tuple[TaskRunner[Any], Executor]]:
     if dask is None:
         context = FlowRunContext.get()
         assert context is not None
@@ -45,20 +49,25 @@ def task_runner(dask: str | None) -> Iterator[tuple[TaskRunner[Any], Executor]]:
         except (OSError, ValueError) as error:
             raise ServiceError(redact(f"Dask at {dask} cannot be reached: {error}")) from None
         # Submitted as from the flow: a task's context holds its arguments, which cannot travel.
-        submit = partial(contextvars.copy_context().run, partial(runner.submit, steps.summarise))
-        yield runner, partial(_on_workers, submit, max(slots, 1))
+        start = partial(contextvars.copy_context().run, partial(runner.submit, steps.summarise))
+        yield runner, partial(on_workers, partial(_submit, start), max(slots, 1), options)
 
 
-def _on_workers(
-    submit: Callable[..., Any], slots: int, calls: Sequence[Callable[[], Any]]
-) -> Iterator[Any]:
-    size = min(_FILES_PER_TASK, len(calls) // (2 * slots) + 1)
-    works = {at: partial(_run_all, calls[at : at + size]) for at in range(0, len(calls), size)}
-    futures = [submit({"label": f"files from {at + 1}", "work": works[at]}) for at in works]
-    while futures:
-        checkpoint(f"Waiting for {len(futures)} Dask tasks")
-        yield from futures.pop(0).result()
+def _submit(start: Callable[..., Any], label: str, work: Callable[[], T]) -> Callable[[], T]:
+    future = start({"label": label, "work": partial(within_allowance, work)})
+
+    def result() -> Any:
+        checkpoint(f"Waiting for Dask to read {label}")
+        return future.result()
+
+    return result
 
 
-def _run_all(calls: Sequence[Callable[[], Any]]) -> list[Any]:
-    return list(on_threads(calls))
+def within_allowance(work: Callable[..., T], *arguments: Any) -> T:
+    """On a Dask worker, it uses no more threads than that was given."""
+    try:
+        allowed = sys.modules["distributed"].get_worker().state.nthreads
+    except (KeyError, ValueError):
+        return work(*arguments)
+    with supervised(threads=min(allowed, CORES)), single_threaded_blas():
+        return work(*arguments)

@@ -25,7 +25,7 @@ class Supervisor(NamedTuple):
 
     stop: threading.Event | None = None  # signals reach only the main thread
     tell: Callable[[str], None] | None = None  # hears what the work is doing
-    in_pool: bool = False
+    threads: int = CORES  # how many the work may keep busy
 
 
 _supervisor = ContextVar("supervisor", default=Supervisor())  # noqa: B039  (it is immutable)
@@ -43,6 +43,10 @@ def supervised(**changes: Any) -> Iterator[None]:
         yield
     finally:
         _supervisor.reset(token)
+
+
+def threads() -> int:
+    return _supervisor.get().threads
 
 
 def is_stopping() -> bool:
@@ -79,11 +83,11 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on all cores, holding only a few items at once. Nested calls run in place."""
+    """`map` on threads, holding only a few items at once. Nested calls run in place."""
     remaining = iter(items)
     head = list(islice(remaining, 2))
     queue = chain((head.pop(0) for _ in range(len(head))), remaining)
-    if len(head) < 2 or _supervisor.get().in_pool:
+    if len(head) < 2 or threads() == 1:
         for item in queue:
             checkpoint()
             yield function(item)
@@ -99,14 +103,14 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return result
 
     pending: deque[Future[tuple[R, float]]] = deque()
-    inherited = _supervisor.get()._replace(in_pool=True)
-    pool = ThreadPoolExecutor(CORES, initializer=_supervisor.set, initargs=(inherited,))
+    inherited = _supervisor.get()._replace(threads=1)
+    pool = ThreadPoolExecutor(threads(), initializer=_supervisor.set, initargs=(inherited,))
     with single_threaded_blas():
         try:
             for item in queue:
                 checkpoint()
                 pending.append(pool.submit(timed, item))
-                if len(pending) > CORES + 1:
+                if len(pending) > threads() + 1:
                     yield oldest()
             while pending:
                 yield oldest()

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -17,6 +18,19 @@ UNNAMED = "Unnamed: "
 HEAD_ROWS = 2048
 # The type of an oversized column in a head, where its cells are left out.
 OVERSIZED = pa.opaque(pa.null(), "oversized", "linreg")
+
+
+class Share(NamedTuple):
+    """One of several runs of a file's rows, which together hold each row once."""
+
+    number: int = 0
+    of: int = 1
+
+    def ends(self, total: int) -> tuple[int, int]:
+        return total * self.number // self.of, total * (self.number + 1) // self.of
+
+
+WHOLE = Share()
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,7 @@ class Request:
     decimal: str | None = None  # the data set's mark, for a file that shows none
     head_only: bool = False  # only the first chunk is used, and only to learn the columns' types
     empty_rows: bool = False  # whether a row of empty cells, between others, is a row
+    share: Share = WHOLE  # only for a file that `readers.can_share`
 
     def selects(self, header: Sequence[str]) -> list[str]:
         if self.wanted is None:

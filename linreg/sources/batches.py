@@ -32,9 +32,16 @@ def rows_at_once(request: Request, columns: int, long_bytes_per_row: float) -> i
 
 
 def as_chunks(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, label: str, rows: int | None = None
+    batches: Iterable[pa.RecordBatch],
+    schema: pa.Schema,
+    label: str,
+    rows: int | None = None,
+    start: int = 0,
 ) -> Iterator[PendingChunk]:
-    """The batches may hold only some of the schema's columns. `rows` is their total, if known."""
+    """The batches may hold only some of the schema's columns.
+
+    `rows` is the table's total, if known, and `start` how many come before the batches.
+    """
     types = StoredTypes(schema)
     # Tools that filter or split a table copy its notes unchanged.
     ranges = {name: index for name, index in types.ranges.items() if len(index) == rows}
@@ -50,12 +57,12 @@ def as_chunks(
         table = table.rename_columns([cleaned[name] for name in table.column_names])
         return Chunk(table, header, label, row_locator(offset), offset == 0)
 
-    offset = 0
+    offset = start
     for batch in filter(len, batches):
         yield partial(chunk, pa.Table.from_batches([batch]), offset)
         offset += len(batch)
-    if not offset:
-        yield partial(chunk, pa.Table.from_batches([], schema), 0)
+    if offset == start:
+        yield partial(chunk, pa.Table.from_batches([], schema), start)
 
 
 def bounded(

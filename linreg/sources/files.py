@@ -18,7 +18,8 @@ import xxhash
 from linreg.base import storage
 from linreg.base.errors import InputError, counted, listed, redact
 from linreg.base.parallel import ordered_map
-from linreg.schema.chunk import Chunk, PendingChunk, Request, matching
+from linreg.base.settings import Reading
+from linreg.schema.chunk import WHOLE, Chunk, PendingChunk, Request, Share, matching
 from linreg.sources.formats import readers
 from linreg.sources.lakes import refuse_lake_files
 from linreg.sources.locations import Listing, is_marker, list_location
@@ -37,6 +38,7 @@ class _State(NamedTuple):
 
     times_and_size: tuple[int, ...] = ()
     tag: str = ""  # an object store's own digest
+    size: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class DataFile:
     spare_constants: Constants = ()
     notices: Sequence[str] = ()
     digest: str = ""
+    share: Share = WHOLE
 
     snapshot = ""
 
@@ -69,7 +72,15 @@ class DataFile:
                 self._expect(self.state)
         return replace(self, digest=digest)
 
+    def shares(self, count: int, options: Reading) -> list[Self]:
+        """Itself in so many runs of rows, if its format allows. They have no versions."""
+        with self._reading(self.state):
+            if count < 2 or not readers.can_share(self.filesystem, self.path, options):
+                return [self]
+        return [replace(self, share=Share(number, count)) for number in range(count)]
+
     def chunks(self, request: Request) -> Iterator[PendingChunk]:
+        request = replace(request, share=self.share)
         spare = tuple(pair for pair in self.spare_constants if matching(request.anchors, pair[:1]))
         state = self._starting_state()
         with self._reading(state):
@@ -118,15 +129,16 @@ def _state(filesystem: pafs.FileSystem, path: str) -> _State:
         if isinstance(filesystem, pafs.LocalFileSystem):
             status = os.stat(path)  # noqa: PTH116
             # Unlike the modified time, ctime cannot be set.
-            return _State((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))
+            marks = status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+            return _State(marks, size=status.st_size)
         with filesystem.open_input_file(path) as stream:
-            metadata = stream.metadata()
+            metadata, size = stream.metadata(), stream.size()
     except FileNotFoundError:
         return _State()
     if tag := metadata.get("ETag") or metadata.get("etag"):
-        return _State(tag=tag.decode())
+        return _State(tag=tag.decode(), size=size)
     entry = filesystem.get_file_info(path)
-    return _State((entry.mtime_ns or 0, entry.size))
+    return _State((entry.mtime_ns or 0, size), size=size)
 
 
 @contextmanager

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from operator import call
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from linreg.base.parallel import CORES, ordered_map
+from linreg.base.parallel import ordered_map, threads
 from linreg.base.settings import Reading
 from linreg.base.storage import digest
 from linreg.sources.discovery import discover
@@ -16,20 +14,27 @@ from linreg.summaries.cache import Cache
 
 T = TypeVar("T")
 
-# Runs picklable calls, here or elsewhere, and yields their results in order.
-Executor = Callable[[Sequence[Callable[[], Any]]], Iterator[Any]]
-
-
-def on_threads(calls: Sequence[Callable[[], T]]) -> Iterator[T]:
-    # A few sources are taken in turn, each spreading its own batches over the cores.
-    return ordered_map(call, calls) if len(calls) >= 4 * CORES else map(call, calls)
-
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
     source: Partition
-    work: Callable[[], T]
-    key: str
+    function: Callable[..., T]
+    arguments: tuple[object, ...]
+    key: str = ""
+    # Joins the results for a source's shares, in order. Without it, the source is read whole.
+    merge: Callable[[list[T]], T] | None = None
+
+    def work(self) -> T:
+        return self.function(self.source, *self.arguments)
+
+
+# Does jobs, here or elsewhere, and yields their results in order.
+Executor = Callable[[Sequence[Job[Any]]], Iterator[Any]]
+
+
+def on_threads(jobs: Sequence[Job[T]]) -> Iterator[T]:
+    # A few sources are taken in turn, each spreading its own batches over the cores.
+    return ordered_map(Job.work, jobs) if len(jobs) >= 4 * threads() else map(Job.work, jobs)
 
 
 class Dataset:
@@ -66,26 +71,31 @@ class Dataset:
         function: Callable[..., T],
         *arguments: object,
         sources: Sequence[Partition] | None = None,
+        merge: Callable[[list[T]], T] | None = None,
     ) -> list[Job[T]]:
         """`function(source, *arguments)` for each source, keyed by all that its result rests on."""
         what = digest(function.__name__, arguments) if self.cache else ""
         jobs = []
         for source in self.sources if sources is None else sources:
             key = what and digest(what, source.label, source.version)
-            jobs.append(Job(source, partial(function, source, *arguments), key))
+            jobs.append(Job(source, function, arguments, key, merge))
         return jobs
 
     def each(
-        self, function: Callable[..., T], sources: Sequence[Partition], *arguments: object
+        self,
+        function: Callable[..., T],
+        sources: Sequence[Partition],
+        *arguments: object,
+        merge: Callable[[list[T]], T] | None = None,
     ) -> Iterator[T]:
         """`function(source, *arguments)` for each source, for results not worth caching."""
-        return self._executor([partial(function, source, *arguments) for source in sources])
+        return self._executor([Job(source, function, arguments, merge=merge) for source in sources])
 
     def run(self, jobs: Sequence[Job[T]], kind: type[T]) -> Iterator[T]:
         """Each job's result, in order. Only those that are not cached read their source."""
         cache = self.cache
         stored = [(job, cache is not None and cache.has(job.key)) for job in jobs]
-        fresh = self._executor([job.work for job, known in stored if not known])
+        fresh = self._executor([job for job, known in stored if not known])
         for job, known in stored:
             result = cache.get(job.key, kind) if cache and known else None
             if result is None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -21,6 +22,12 @@ from linreg.terms.schema import Schema
 
 _FILES_PER_ROLLUP = 24
 _FEW_DAYS = 3
+
+
+def scans(
+    dataset: Dataset, plan: Plan, sources: Sequence[Partition] | None = None
+) -> list[Job[Summary]]:
+    return dataset.jobs(scan, plan, sources=sources, merge=partial(Summary.merge, edges=plan.edges))
 
 
 def merged(
@@ -73,7 +80,7 @@ def timelines(dataset: Dataset, schema: Schema) -> list[Timeline]:
     assert schema.time is not None
     columns = schema.column(schema.time), schema.column(schema.target)
     narrow = Schema(columns, schema.target, (), options=schema.options)
-    return list(dataset.run(dataset.jobs(read_timeline, narrow), Timeline))
+    return list(dataset.run(dataset.jobs(read_timeline, narrow, merge=Timeline.merge), Timeline))
 
 
 def read_timeline(source: Partition, schema: Schema) -> Timeline:
@@ -111,6 +118,6 @@ def merged_by_time(
     jobs = {
         job.source.label: job
         for its_edges, sources in by_edges.items()
-        for job in dataset.jobs(scan, replace(plan, edges=its_edges), sources=sources)
+        for job in scans(dataset, replace(plan, edges=its_edges), sources)
     }
     return merged(dataset, [jobs[label] for label in spans], edges, list(spans.values()))

@@ -18,11 +18,11 @@ from linreg.schema.guessing import LEAST_NUMBERS, MIXED
 from linreg.schema.missing import placeholder
 from linreg.sources.partition import Partition
 from linreg.summaries.dataset import Dataset
-from linreg.summaries.gathering import merged, merged_by_time, timelines
+from linreg.summaries.gathering import merged, merged_by_time, scans, timelines
 from linreg.summaries.moments import Moments
 from linreg.summaries.notices import notices_of
 from linreg.summaries.placeholders import refuse_in_target
-from linreg.summaries.scan import Plan, refuse_too_many_levels, scan
+from linreg.summaries.scan import Plan, refuse_too_many_levels
 from linreg.summaries.split import Split, Timeline
 from linreg.summaries.summary import Sample, Slice, Summary, Traces
 from linreg.summaries.survey import Survey
@@ -67,7 +67,7 @@ class Ingested:
         if shape.half_life and not self.split:  # the rows' positions must be their times
             time = self.schema.column(str(self.schema.time))
             plan = replace(plan, split=Split((time,), by_time=True, cutoff=0))
-            return merged(self.dataset, self.dataset.jobs(scan, plan), ()).slices[0], None
+            return merged(self.dataset, scans(self.dataset, plan), ()).slices[0], None
         summary = _summarise(self.dataset, plan, self.split, list(self.timelines.values()))
         train, test = _sides(summary, self.split)
         return train[0], test[0] if test else None
@@ -153,7 +153,7 @@ def _summarise(dataset: Dataset, plan: Plan, split: Split | None, each: list[Tim
     if split and split.by_time:
         return merged_by_time(dataset, plan, each, split.edges(), split.start)
     plan = replace(plan, split=split, edges=tuple(split.edges() if split else ()))
-    return merged(dataset, dataset.jobs(scan, plan), plan.edges)
+    return merged(dataset, scans(dataset, plan), plan.edges)
 
 
 def _sides(summary: Summary, split: Split | None) -> tuple[list[Slice], list[Slice]]:

@@ -89,5 +89,5 @@ def read_extremes(
     return merge_extremes(ordered_map(look, pending))
 
 
-def merge_extremes(parts: Iterable[Sequence[Extremes]]) -> list[Extremes]:
+def merge_extremes(parts: Iterable[list[Extremes]]) -> list[Extremes]:
     return [Extremes.merge(each) for each in zip(*parts, strict=True)]

@@ -14,7 +14,9 @@ from linreg.terms.schema import Schema
 
 def draw(dataset: Dataset, schema: Schema, split: Split | None, share: float) -> Sample:
     sources = [each for each in dataset.sources if each.label not in dataset.out_of_window]
-    jobs = dataset.jobs(read_sample, schema, split, min(share, 1.0), sources=sources)
+    jobs = dataset.jobs(
+        read_sample, schema, split, min(share, 1.0), sources=sources, merge=Sample.join
+    )
     return Sample.join(list(dataset.run(jobs, Sample)))
 
 

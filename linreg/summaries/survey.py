@@ -91,7 +91,9 @@ class Survey:
 
         def levels_of(category: Crossing) -> list[str]:
             needed = [columns[name] for name in category.columns()]
-            jobs = self._dataset.jobs(count_levels, category, needed, self._target, options)
+            jobs = self._dataset.jobs(
+                count_levels, category, needed, self._target, options, merge=Census.merge
+            )
             names = Census.merge(list(self._dataset.run(jobs, Census))).values
             return list(names.take(levels.sort_order(names, needed[0].format.order)).to_pylist())
 
@@ -119,8 +121,10 @@ class Survey:
 
         def extremes(sources: Sequence[Partition], chunks: int | None) -> list[Extremes]:
             arguments = (columns, self._target, dataset.options, chunks)
-            jobs = dataset.jobs(read_extremes, *arguments, sources=sources) if columns else []
-            return merge_extremes(dataset.run(jobs, list[Extremes]))
+            jobs = dataset.jobs(
+                read_extremes, *arguments, sources=sources, merge=None if chunks else merge_extremes
+            )
+            return merge_extremes(dataset.run(jobs if columns else [], list[Extremes]))
 
         # The first rows mostly show that a 99 is no outlier.
         columns = [
@@ -194,7 +198,9 @@ class Survey:
     def _census(self, names: Sequence[str]) -> dict[str, Census]:
         if not names:
             return {}
-        jobs = self._dataset.jobs(take_census, list(names), [self._target], self._dataset.options)
+        jobs = self._dataset.jobs(
+            take_census, list(names), [self._target], self._dataset.options, merge=merge_censuses
+        )
         return merge_censuses(self._dataset.run(jobs, dict[str, Census]))
 
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,9 @@ def inspect(
     known, old = _recall(ingested, ledger, champion)
     findings: list[Finding] = []
     sample, errors, arrived = None, None, 0
-    passes = ingested.dataset.each(read_arrivals, suspects, known)
+    passes = ingested.dataset.each(
+        read_arrivals, suspects, known, merge=partial(reduce, Arrivals.join)
+    )
     for source, new in zip(suspects, passes, strict=True):
         label = source.label
         repeats = _repeats(label, originals[digests[label]], new.counts, ingested, known)

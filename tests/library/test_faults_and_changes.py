@@ -169,8 +169,8 @@ def test_a_placeholder_in_the_target_has_two_ways_out():
 
 
 def test_live_error_is_that_of_the_new_rows_and_the_work_can_travel():
-    def elsewhere(calls):
-        return (pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(each))())) for each in calls)
+    def elsewhere(jobs):
+        return (pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(job)).work())) for job in jobs)
 
     memory, rows = backfill("shaped"), with_cell(day(28), "sales", np.nan)
     rows.loc[rows.shop == "s3", "sales"] += 60

@@ -2,6 +2,7 @@
 
 import codecs
 import lzma
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from linreg.base import limits
 from linreg.base.errors import InputError
+from linreg.schema.chunk import WHOLE, Share
 from linreg.sources.formats.signatures import refuse_binary
 
 BLOCK_BYTES = 8 * 2**20
@@ -26,22 +28,41 @@ def count_lines(data: bytes) -> int:
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
 
 
-def line_blocks(stream: Any, label: str, small: bool, *, quoted_lines: bool) -> Iterator[Block]:
+def line_blocks(
+    stream: Any, label: str, small: bool, *, quoted_lines: bool, share: Share = WHOLE
+) -> Iterator[Block]:
     size = HEAD_BYTES if small else BLOCK_BYTES
-    offset, pieces = 0, _cut(stream, label, size, quoted_lines)
+    offset, stop = 0, sys.maxsize
+    if share != WHOLE:
+        offset, stop = (_next_line(stream, at, label) for at in share.ends(stream.size()))
+        stream.seek(offset)
+    is_final = share.number + 1 == share.of
+    pieces = _cut(stream, label, size, quoted_lines, stop - offset)
     for data, following in pairwise(chain([next(pieces, b"")], pieces, [b""])):
         text = data if offset else data.removeprefix(codecs.BOM_UTF8)
         if not offset and not text.strip():
             raise InputError(f"{label} is empty")
-        yield Block(text, offset + len(data) - len(text), last=not following)
+        yield Block(text, offset + len(data) - len(text), last=is_final and not following)
         offset += len(data)
 
 
-def _cut(stream: Any, label: str, size: int, quoted_lines: bool) -> Iterator[bytes]:
+def _next_line(stream: Any, at: int, label: str) -> int:
+    """It may start within a quoted value. The share that ends there then fails to parse."""
+    if at in (0, stream.size()):
+        return at
+    stream.seek(at)
+    data = _read(stream, HEAD_BYTES, label)
+    if not (end := (data.find(b"\n") + 1) or (data.find(b"\r") + 1)):
+        raise InputError(f"{label} has lines too long to be shared out")
+    return at + end
+
+
+def _cut(stream: Any, label: str, size: int, quoted_lines: bool, left: int) -> Iterator[bytes]:
     rest, is_start = b"", True
     # Starting small spares the many small files of a folder a large buffer each.
     wanted = min(size, HEAD_BYTES)
-    while fresh := _read(stream, wanted, label):
+    while fresh := _read(stream, min(wanted, left), label):
+        left -= len(fresh)
         if is_start:
             refuse_binary(fresh, label)
             is_start = False

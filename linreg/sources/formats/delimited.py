@@ -15,7 +15,7 @@ import pyarrow.csv as pacsv
 
 from linreg.base.errors import InputError
 from linreg.schema import missing
-from linreg.schema.chunk import Chunk, PendingChunk, Request, matching
+from linreg.schema.chunk import WHOLE, Chunk, PendingChunk, Request, Share, matching
 from linreg.sources.formats import totals
 from linreg.sources.formats.blocks import BLOCK_BYTES, Block, count_lines, line_blocks
 from linreg.sources.formats.dialect import Dialect, decode, find_dialect, is_blank, records
@@ -32,16 +32,23 @@ def read(open_stream: Callable[[], Any], label: str, request: Request) -> Iterat
 def _blocks(
     open_stream: Callable[[], Any], label: str, request: Request
 ) -> Iterator[tuple[bytes, PendingChunk]]:
+    def blocks(share: Share) -> Iterator[Block]:
+        with open_stream() as stream:
+            for block in line_blocks(
+                stream, label, request.head_only, quoted_lines=True, share=share
+            ):
+                yield block._replace(data=_with_doubled_quotes(block.data))
+
     parser = None
-    with open_stream() as stream:
-        for block in line_blocks(stream, label, request.head_only, quoted_lines=True):
-            block, first = block._replace(data=_with_doubled_quotes(block.data)), parser is None
-            if parser is None:
-                dialect = find_dialect(block.data, label, request)
-                parser = _Parser(open_stream, label, dialect, request)
-                block = Block(block.data[dialect.start :], block.offset + dialect.start, block.last)
-            data, notes = without_notes(block.data, dialect) if block.last else (block.data, 0)
-            yield data, partial(parser.parse, block._replace(data=data), first, notes)
+    for block in blocks(request.share):
+        first = parser is None and not request.share.number
+        if parser is None:
+            dialect = find_dialect((block if first else next(blocks(WHOLE))).data, label, request)
+            parser = _Parser(open_stream, label, dialect, request)
+        if first:
+            block = Block(block.data[dialect.start :], block.offset + dialect.start, block.last)
+        data, notes = without_notes(block.data, dialect) if block.last else (block.data, 0)
+        yield data, partial(parser.parse, block._replace(data=data), first, notes)
 
 
 def _with_doubled_quotes(data: bytes) -> bytes:

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from linreg.base import limits
-from linreg.schema.chunk import PendingChunk, Request, clean_header, matching
+from linreg.base.parallel import threads
+from linreg.schema.chunk import PendingChunk, Request, Share, clean_header, matching
 from linreg.schema.guessing import is_plain_float
 from linreg.sources.batches import as_chunks, blanked, rows_at_once
 from linreg.sources.stored_types import StoredTypes, as_category
@@ -22,6 +24,7 @@ def read(stream: Any, label: str, request: Request) -> Iterator[PendingChunk]:
     file = _open(stream)
     schema, metadata = file.schema_arrow, file.metadata
     clean_header(schema.names, label)
+    start = 0
     if request.head_only:
         batches = _head(stream, file, request)
     else:
@@ -35,8 +38,30 @@ def read(stream: Any, label: str, request: Request) -> Iterator[PendingChunk]:
         ]
         rows = rows_at_once(request, len(names), sizes.per_row(names))
         file = _open(stream, metadata, coded) if coded else file
-        batches = file.iter_batches(rows, None, names)
-    return as_chunks(batches, schema, label, metadata.num_rows)
+        counts = (metadata.row_group(at).num_rows for at in range(metadata.num_row_groups))
+        edges = [0, *accumulate(counts)]
+        start, stop = (_cut(at, edges, request.share) for at in request.share.ends(edges[-1]))
+        batches = _between(file, edges, start, stop, rows, names)
+    return as_chunks(batches, schema, label, metadata.num_rows, start)
+
+
+def _cut(row: int, edges: Sequence[int], share: Share) -> int:
+    """A row group's edge if one is near, as a group can only be decoded from its start."""
+    nearest = min(edges, key=lambda edge: abs(edge - row))
+    return nearest if abs(nearest - row) < edges[-1] / share.of / 8 else row
+
+
+def _between(
+    file: Any, edges: Sequence[int], start: int, stop: int, rows: int, names: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    groups = [at for at, (low, high) in enumerate(pairwise(edges)) if low < stop and high > start]
+    if not groups:
+        return
+    at = edges[groups[0]]
+    for batch in file.iter_batches(rows, groups, names, use_threads=threads() > 1):
+        yield batch[max(start - at, 0) : stop - at]
+        if (at := at + len(batch)) >= stop:
+            return
 
 
 def _open(stream: Any, metadata: Any = None, as_dictionaries: Sequence[str | int] = ()) -> Any:

@@ -1,5 +1,6 @@
 """One reader per file format, chosen by the file's first bytes or else its ending."""
 
+import encodings
 import lzma
 import zipfile
 from collections.abc import Callable, Iterator
@@ -25,10 +26,22 @@ _ARCHIVES = (".xz", ".zip")
 
 
 def read(filesystem: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[Any]:
+    return _reader(filesystem, path)(filesystem, path, label, request)
+
+
+def can_share(filesystem: pafs.FileSystem, path: str, options: Reading) -> bool:
+    """Whether reading can start in the middle of the file."""
+    reader = _reader(filesystem, path)
+    is_packed = path.lower().endswith((*_CODECS, *_ARCHIVES))
+    is_utf8 = encodings.normalize_encoding(options.encoding).lower() in ("utf_8", "utf8")
+    is_plain = is_utf8 and not is_packed and options.totals != "drop"  # totals need all rows
+    return reader is _READERS[".parquet"] or (reader is _READERS[".csv"] and is_plain)
+
+
+def _reader(filesystem: pafs.FileSystem, path: str) -> Reader:
     ending = signed_ending(filesystem, path) or _ending(path)
     # A .json file is read when named, but in a folder it is more often metadata than data.
-    reader = _READERS.get(ending) or _READERS[".jsonl" if ending == ".json" else ".csv"]
-    return reader(filesystem, path, label, request)
+    return _READERS.get(ending) or _READERS[".jsonl" if ending == ".json" else ".csv"]
 
 
 def signed_ending(filesystem: pafs.FileSystem, path: str) -> str | None:
@@ -51,8 +64,10 @@ def _open_text(filesystem: pafs.FileSystem, path: str, label: str, options: Read
     suffix = PurePosixPath(path.lower()).suffix
     if suffix in _ARCHIVES:
         stream = pa.PythonFile(_unarchived(filesystem.open_input_file(path), suffix, label), "r")
+    elif suffix in _CODECS:
+        stream = filesystem.open_input_stream(path, compression=_CODECS[suffix])
     else:
-        stream = filesystem.open_input_stream(path, compression=_CODECS.get(suffix))
+        stream = filesystem.open_input_file(path)
     try:
         "a".encode(options.encoding)  # unlike a look-up, this refuses codecs such as hex
     except LookupError:

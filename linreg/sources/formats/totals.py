@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from linreg.base.arrays import Floats, Mask
 from linreg.base.errors import InputError
 from linreg.schema import numbers
-from linreg.schema.chunk import Chunk, PendingChunk, Request
+from linreg.schema.chunk import WHOLE, Chunk, PendingChunk, Request
 from linreg.schema.columns import is_text, to_floats
 
 _TOTAL = r"\b(?:(?:sub-?)?totals?|totale|totaal|sum|summe|gesamt\w*)\b|合计|总计|合計"
@@ -39,7 +39,8 @@ class _Candidate(NamedTuple):
 
 def without_totals(blocks: Blocks, request: Request) -> Iterator[PendingChunk]:
     """Drops or refuses totals. Unasked, only a file that shows signs of some is searched."""
-    policy, whole = request.options.totals, replace(request, wanted=None, head_only=False)
+    policy = request.options.totals
+    whole = replace(request, wanted=None, head_only=False, share=WHOLE)
     search = cache(lambda most: find_totals(parse() for _, parse in islice(blocks(whole), most)))
 
     def checked(number: int, text: bytes, parse: PendingChunk) -> Chunk:
