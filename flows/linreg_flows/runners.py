@@ -46,11 +46,23 @@ def task_runner(dask: str | None, options: Reading) -> Iterator[tuple[TaskRunner
     with runner:
         try:
             slots = sum(runner.client.nthreads().values())
+            _leave_server(runner.client)
         except (OSError, ValueError) as error:
             raise ServiceError(redact(f"Dask at {dask} cannot be reached: {error}")) from None
         # Submitted as from the flow: a task's context holds its arguments, which cannot travel.
         start = partial(contextvars.copy_context().run, partial(runner.submit, steps.summarise))
         yield runner, partial(on_workers, partial(_submit, start), max(slots, 1), options)
+        _leave_server(runner.client)
+
+
+def _leave_server(client: Any) -> None:
+    """A worker would send every later run's task states to the first Prefect server that it met."""
+
+    async def leave() -> None:  # travels by value, so that a new worker imports nothing for it
+        if events := sys.modules.get("prefect.events.worker"):
+            await events.EventsWorker.drain_all(timeout=0, at_exit=False)
+
+    client.run(leave, on_error="ignore")
 
 
 def _submit(start: Callable[..., Any], label: str, work: Callable[[], T]) -> Callable[[], T]:

@@ -208,17 +208,37 @@ def test_a_prefect_server_lost_mid_run_does_not_lose_the_model(workspace):
     assert linreg("predict", "price", "table.csv").status == 0
 
 
+def two_workers():
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+    )
+
+
+@pytest.mark.slow
+def test_workers_share_a_file_and_its_checks_and_report_to_each_runs_own_server(api):
+    with two_workers() as cluster:
+        options = ("--dask", cluster.scheduler_address, "--shape", "linear", "--name", "shared")
+        first = ("train", save(houses(300_000)), "--target", "price", "--solvers", "analytic")
+        with process(*first, *options) as child:  # with a server of its own
+            _, err = child.communicate(timeout=200)
+        assert child.returncode == 0, err
+        wrong = houses(3000, 1).eval("price = price * 100")
+        wrong.to_csv("table.csv", mode="a", header=False, index=False)
+        assert quick("table.csv", *options).json["decision"] == "blocked"
+    tasks = read_prefect(api, "task_runs", flow_runs={"name": {"like_": "shared"}})
+    assert sum(task["name"] == "summarise table.csv, share 2 of 2" for task in tasks) >= 2
+
+
 def test_dask_gives_the_local_result_even_when_a_worker_dies(api):
     for day in range(60):
         deliver(day, rows=2000)
     local = train("days", "--name", "local").json
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        two_workers() as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         pids = {worker.worker_address: worker.pid for worker in cluster.workers.values()}
