@@ -19,9 +19,9 @@ from linreg.base import limits
 from linreg.base.errors import InputError, quoted
 from linreg.sources.unpacking import is_excessive
 
-# Cells that only carry a format close themselves, and do not count.
-_FILLED_COLUMN = re.compile(rb' r="([A-Z]+)[0-9]+"[^>/]*>')
-_LAST_FILLED_ROW = re.compile(rb'.* r="[A-Z]+([0-9]+)"[^>/]*>', re.S)
+# Cells that only carry a format are empty, and do not count.
+_FILLED_COLUMN = re.compile(rb' r="([A-Z]+)[0-9]+"[^>/]*>(?!</c>)')
+_LAST_FILLED_ROW = re.compile(rb'.* r="[A-Z]+([0-9]+)"[^>/]*>(?!</c>)', re.S)
 _PAST_COLUMN_Z = re.compile(rb' r="[A-Z][A-Z]')
 _SHARED, _SHARED_TEXT = "xl/sharedStrings.xml", re.compile(rb't="s"[^>]*>\s*<v>([0-9]+)')
 _BINARY_DIMENSIONS = re.compile(rb"\x94\x01\x10(.{16})", re.S)
