@@ -82,7 +82,7 @@ def test_a_table_gives_the_model_and_predictions_of_the_same_rows_in_parquet(sto
 
 def test_a_query_chooses_rows_and_columns(store):
     data = store(TABLE, "sales")
-    query = "SELECT rooms, price FROM sales WHERE rooms > 2 -- large ones\n;"
+    query = "SELECT rooms, price FROM sales WHERE rooms > 2 -- large ones\n; -- the end"
     expected = fit(save(TABLE[TABLE.rooms > 2][["rooms", "price"]], "t.parquet")).json
     assert fit(data, "--query", query).json["coefficients"] == expected["coefficients"]
     assert "no rows" in fit(data, "--query", "SELECT * FROM sales WHERE rooms > 9").error
@@ -207,6 +207,8 @@ def test_a_password_comes_from_the_environment_and_is_never_shown(server, monkey
     assert "authentication failed" in fit_as(f"{user}:hunter3").error
     for malformed in ("x hunter", "x@hunter", "hunter%zz", "1/hunter"):
         assert "percent-encoded" in fit_as(f"{user}:{malformed}").error
+    keywords = fit("host=127.0.0.1 user=ann password=hunter2").error
+    assert "as a URL" in keywords and "hunter" not in keywords
     assert fit_as(user, "?password=hunter2").status == fit_as(f"{user}:hunter2").status == 0
     assert "hunter" not in Path("model.json").read_text()
     monkeypatch.setenv("PGPASSWORD", "hunter2")

@@ -10,6 +10,7 @@ Engine = Literal["PostgreSQL", "SQLite", "DuckDB"]
 
 _SERVER = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.I)
 _WELL_FORMED = re.compile(r'(?!.*(?:[\s"]|%(?![0-9a-f]{2})|%00))(?:[^/@]*@)?[^@]*', re.I | re.S)
+_KEYWORDS = re.compile(r"(?=.*\S\s+\w+ *=).*(?<!\S)password *=", re.S)
 _SCHEMES: dict[str, Engine] = {"sqlite:///": "SQLite", "duckdb:///": "DuckDB"}
 _SIGNS: dict[bytes, Engine] = {rb"SQLite format 3\0": "SQLite", rb".{8}DUCK..\0\0": "DuckDB"}
 
@@ -43,6 +44,10 @@ def address_of(location: str) -> Address | None:
 
 def refuse_malformed(location: str) -> None:
     """In such a URL nobody can tell where the password ends, so no message may show any of it."""
+    if _KEYWORDS.match(location):
+        raise InputError(
+            "give PostgreSQL as a URL, postgresql://user@host:5432/database, and set PGPASSWORD"
+        )
     if (scheme := _SERVER.match(location)) and not _WELL_FORMED.fullmatch(location, scheme.end()):
         raise InputError(
             'a PostgreSQL URL must have spaces, @, /, % and " in its values percent-encoded; '

@@ -1,12 +1,15 @@
 """The one statement that is sent. A table's name is looked up, so the user's text is never SQL."""
 
 import difflib
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from linreg.base.errors import InputError, listed, quoted
 from linreg.base.settings import Reading
 from linreg.sources.databases.addresses import Address
+
+_ENDING = re.compile(r"""(?:;(?:\s|--[^\n'"$]*+)*+)+\Z""")  # it would break an enclosing statement
 
 
 class Table(NamedTuple):
@@ -32,7 +35,7 @@ def statement(
     address: Address, options: Reading, catalogue: Callable[[], Iterable[tuple[str, str, bool]]]
 ) -> str:
     if options.query:
-        return options.query.rstrip("; \t\r\n")
+        return _ENDING.sub("", options.query)
     tables = sorted(Table(schema, name, bool(default)) for schema, name, default in catalogue())
     names = [table.shown for table in tables]
     hint = f"it has {listed(names, 20)}" if names else "it has no tables"
