@@ -2,12 +2,14 @@
 
 Loading numba takes half a second, longer than the interpreter needs for a tiny table. So until
 something has loaded it, each kernel does its first few cells uncompiled, with the same result.
+A logged model may run where there is no numba, and then does them all so.
 """
 
 import sys
 import threading
 from collections.abc import Callable
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -33,9 +35,9 @@ class Kernel(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         # Reordered sums round differently when compiled, and results must repeat exactly.
-        if "numba" not in sys.modules and not self._reorder:
+        if not sys.modules.get("numba") and not self._reorder:
             self._cells += np.size(args[0])  # type: ignore[arg-type]
-            if self._cells < INTERPRETED_CELLS:
+            if self._cells < INTERPRETED_CELLS or not find_spec("numba"):
                 with np.errstate(all="ignore"):
                     return self._function(*args, **kwargs)
         signature = _kind(args)

@@ -1,5 +1,6 @@
 """The tasks of a training run: retries and logging around calls to the library and the store."""
 
+import hashlib
 import secrets
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -231,9 +232,22 @@ def track(
     return Tracked(run, parent.run_id, version, champion, _tidy(folder, files))
 
 
+def _share(file: Path) -> None:
+    """Makes equal files links to one copy. Each stays whole when another is deleted."""
+    shared = Workspace.here().folder("code") / hashlib.sha256(file.read_bytes()).hexdigest()
+    if not shared.exists():
+        shared.hardlink_to(file)
+    elif shared.read_bytes() == file.read_bytes() and not shared.samefile(file):
+        (link := file.with_suffix(".link")).hardlink_to(shared)
+        link.replace(file)
+
+
 def _tidy(folder: Path, files: Artifacts) -> Path:
     """Removes a run's folder, which MLflow has now. Gives a report that a browser can open."""
     report = folder / "report.html"
+    with suppress(OSError):
+        if code := files.on_disk(f"model/{pyfunc.CODE_FILE}"):
+            _share(code)
     with suppress(OSError):
         if (stored := files.on_disk(report.name)) is None:
             reports = Workspace.here().folder("reports", folder.parent.name)
