@@ -24,8 +24,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def write(tables: Iterable[pa.Table], path: Path | None) -> None:
     """To a file of the kind its ending names, whole or not at all; else to standard output."""
     if path is None:
-        out = sys.stdout.buffer
-        _write_text(tables, _Terminal(out) if sys.stdout.isatty() else out, ",")
+        _write_text(tables, _standard_output(), ",")
         return
     endings = [ending.lower() for ending in path.suffixes]
     codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get("".join(endings[-1:]))
@@ -42,6 +41,14 @@ def write(tables: Iterable[pa.Table], path: Path | None) -> None:
         else:
             text = _Terminal(sink) if path.is_char_device() else sink
             _write_text(tables, text, "\t" if kind == ".tsv" else ",")
+
+
+def show(text: bytes) -> None:
+    _standard_output().write(pa.py_buffer(text))
+
+
+def _standard_output() -> Any:
+    return _Terminal(sys.stdout.buffer) if sys.stdout.isatty() else sys.stdout.buffer
 
 
 class _Terminal:

@@ -5,7 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from linreg.base.errors import InputError
+from linreg.base.errors import InputError, listed
+from linreg.base.extras import require
 from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
 from linreg.base.storage import write_atomically
 from linreg.model import scoring, writing
@@ -60,8 +61,7 @@ def predict(
     as_json: bool,
 ) -> None:
     files = _sources(options)
-    if output and Path(name).is_file() and output.resolve() == Path(name).resolve():
-        raise InputError(f"{output} is the model; choose another output")
+    _refuse_overwriting_model(output, name)
     _refuse_overwriting(output, files)
     model = _load(name)
     for notice in (notice for file in files for notice in file.notices):
@@ -85,6 +85,44 @@ def predict(
         show_json(counts | {"output": str(output)})
     elif output or counts["flagged"]:
         say(f"Scored {counts['rows']:,} rows; {counts['flagged']:,} have flags.")
+
+
+def export(
+    name: str, dialect: str | None, table: str | None, output: Path | None, as_json: bool
+) -> None:
+    """To SQL if there is a dialect, and otherwise to ONNX."""
+    with process.importing():
+        require("sqlglot" if dialect else "onnx", "export", "Exporting a model")
+        from linreg.model.export.formula import formula_of
+
+    _refuse_overwriting_model(output, name)
+    formula = formula_of(_load(name))
+    if dialect:
+        from linreg.model.export.to_sql import to_sql
+
+        exported = to_sql(formula, dialect, table or "").encode()
+    else:
+        from linreg.model.export.to_onnx import to_onnx
+
+        exported = to_onnx(formula)
+    for notice in formula.notices:
+        say(notice)
+    if output:
+        write_atomically(output, exported)
+    columns = [column.name for column in formula.columns]
+    if as_json:
+        where = {"output": str(output)} if output else {"sql": exported.decode()}
+        show_json({"columns": columns} | where)
+    elif output:
+        say(f"Wrote {output}, which reads {listed(columns) or 'no column'}.")
+    else:
+        with printing():
+            writing.show(exported)
+
+
+def _refuse_overwriting_model(output: Path | None, name: str) -> None:
+    if output and Path(name).is_file() and output.resolve() == Path(name).resolve():
+        raise InputError(f"{output} is the model; choose another output")
 
 
 def _load(name: str) -> Model:

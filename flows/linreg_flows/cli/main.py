@@ -13,6 +13,7 @@ import click
 from linreg.base.errors import InputError, ServiceError
 from linreg.base.parallel import supervised
 from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
+from linreg.model.export.dialects import DIALECTS
 from linreg.training.settings import TRAINING, Naming
 from linreg_flows.cli import process
 from linreg_flows.cli.flags import gather, json_flag, settings_flags
@@ -82,6 +83,27 @@ def predict(
     _commands("library").predict(
         model, gather(flags, [Reading]), output, interval, explain, as_json
     )
+
+
+@linreg.command()
+@click.argument("model")
+@click.option("--to", type=click.Choice(["sql", "onnx"]), required=True, help="What to write.")
+@click.option("--dialect", type=click.Choice(list(DIALECTS)), help="The database, for SQL.")
+@click.option("--table", metavar="NAME", help="The table that the SQL reads.")
+@click.option("-o", "--output", type=FILE, help="Default for SQL: standard output.")
+@json_flag
+def export(
+    model: str, to: str, dialect: str | None, table: str | None, output: Path | None, as_json: bool
+) -> None:
+    """Write a model as SQL or ONNX, to run without linreg.
+
+    MODEL is a model JSON file, a registered name (its champion) or NAME/VERSION.
+    """
+    if to == "sql" and (dialect is None or table is None):
+        raise click.UsageError("--to sql needs --dialect and --table")
+    if to == "onnx" and (dialect or table or not output):
+        raise click.UsageError("--to onnx needs --output, and takes no --dialect or --table")
+    _commands("library").export(model, dialect, table, output, as_json)
 
 
 @linreg.command()
