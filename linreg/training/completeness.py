@@ -24,7 +24,7 @@ def gaps(new: pa.Table, count: int, ledger: Ledger, old: pa.Table, data: Ingeste
     if not name or data.schema.column(name).kind != "date":
         return
     new, old = (each.filter(each[name].is_valid()) for each in (new, old))
-    if len(new) < LEAST_ROWS / 2 or len(old) < 10 * LEAST_ROWS:
+    if len(new) < 2 or len(old) < 10 * LEAST_ROWS:
         return
     times, old_times = floats(new, name), floats(old, name)
     hours, old_hours = _hours(times), _hours(old_times)
@@ -45,6 +45,10 @@ def gaps(new: pa.Table, count: int, ledger: Ledger, old: pa.Table, data: Ingeste
         )
         return
 
+    if problem := _ends_early(times, count, ledger, data):
+        yield f"column {quoted(name)} {problem}"
+        return
+
     start, length = times.min() - 1e-6, math.floor(np.ptp(times)) + 1
     starts = start - 7 * math.ceil(length / 7) * np.arange(1, _WEEKS + 1)
     earlier = timeline.times[timeline.times < start][-_WEEKS:]
@@ -60,7 +64,11 @@ def gaps(new: pa.Table, count: int, ledger: Ledger, old: pa.Table, data: Ingeste
         return
     usual = float(np.median(counts))
     # As many as last time is how the data now come. A handful of rows shows nothing.
-    if not 0.25 * usual < count < 0.75 * min(usual, ledger.last.rows or usual):
+    if (
+        not max(0.25 * usual, LEAST_ROWS / 2 - 1)
+        < count
+        < 0.75 * min(usual, ledger.last.rows or usual)
+    ):
         return
     is_alike = np.any([within(old_times, first) for first in starts], axis=0)
     columns = {name: (pa.array(hours), pa.array(old_hours[is_alike]))}
@@ -84,6 +92,29 @@ def gaps(new: pa.Table, count: int, ledger: Ledger, old: pa.Table, data: Ingeste
                 f"and column {quoted(column)} lacks {what}"
             )
             return
+
+
+def _ends_early(times: Floats, count: int, ledger: Ledger, data: Ingested) -> str | None:
+    """Where each file has covered about as many days, and the new one only the first of them."""
+    files = [each for label, each in data.timelines.items() if label in ledger.files]
+    files = sorted((each for each in files if len(each.times)), key=lambda each: each.last)
+    if len(files) < _WEEKS or len(files) == len(data.timelines):  # a file that grows catches up
+        return None
+    spans = [_days(each.times[0], each.last) for each in files[-_WEEKS:]]
+    usual = float(np.median([each.counts.sum() for each in files[-_WEEKS:]]))
+    days = _days(times.min(), times.max())
+    # Three of five working days are a week with holidays.
+    is_short = days < 0.75 * min(spans) and min(spans) > 0.85 * max(spans)
+    if is_short and 0.25 * usual < count < 0.55 * min(usual, ledger.last.rows or usual):
+        return (
+            f"covers {days} days in {count:,} new rows, against {np.median(spans):.0f} days "
+            f"in {usual:,.0f} rows usually, as if the file had been cut short"
+        )
+    return None
+
+
+def _days(first: float, last: float) -> int:
+    return math.floor(last) - math.floor(first) + 1
 
 
 def _hours_late(times: Floats, first: float, newest: float) -> int:

@@ -18,7 +18,8 @@ from linreg.base.errors import listed, number, quoted
 from linreg.schema.columns import LOCAL_TIME, to_floats
 from linreg.training.arrivals import Known, as_model_sees, is_familiar, on_its_scale
 from linreg.training.ledger import NumberHistory
-from linreg.training.normal import LEAST_ROWS, Spread, UsualErrors
+from linreg.training.misplaced import misplaced
+from linreg.training.normal import LEAST_ROWS, Spread
 
 _BULK = np.array([10, 25, 50, 75, 90])
 _UNIT_FACTOR = 1.4
@@ -47,7 +48,7 @@ def contradiction(new: pa.Table, old: pa.Table, known: Known) -> str | None:
     rows = as_model_sees(model, new) if model and usual else None
     familiar = np.flatnonzero(is_familiar(model, rows)) if model and rows else np.zeros(0, int)
     if not (model and usual and rows and len(familiar) >= 3):
-        unproven = (each.problem for each in _moves(new, known) if each.is_unheard_of)
+        unproven = (each.problem for each in _moves(new, old, known) if each.is_unheard_of)
         # Rows of a new level may well be unlike the others.
         return None if rows else next(unproven, None) or _rescaled_target(new, None, known)
     new, predictions = new.take(familiar), model.predict_rows(rows[familiar])
@@ -60,7 +61,7 @@ def contradiction(new: pa.Table, old: pa.Table, known: Known) -> str | None:
         return float(np.abs(target - model.predict_rows(repaired)).mean()) if repaired else math.inf
 
     is_missed = error > usual.mean_size * (1.2 + 3 / math.sqrt(len(new)))
-    moves = list(_moves(new, known))
+    moves = list(_moves(new, old, known))
     repairs = [*moves, *_swaps(new, old, known), *(_shifts(new, known) if is_missed else ())]
     tried = [
         (error_after(each.columns), each) for each in repairs if is_missed or each.is_unheard_of
@@ -83,7 +84,9 @@ def contradiction(new: pa.Table, old: pa.Table, known: Known) -> str | None:
         return problem
     if known.scaled_errors:
         target, predictions = on_its_scale(model, target), on_its_scale(model, predictions)
-    return _misplaced(quoted(name), target, predictions, known.scaled_errors or usual)
+    times = floats(new, known.schema.time) if known.schema.time else None
+    problem = misplaced(target, predictions, times, known.scaled_errors or usual)
+    return problem and f"column {quoted(name)} {problem}"
 
 
 def _resized(column: str, factor: float) -> str:
@@ -109,7 +112,7 @@ def _unit_factor(values: Floats, usual: Spread | None) -> float | None:
     return factor if fits and is_far and (is_beyond or 0 < factor < 0.2) else None
 
 
-def _moves(new: pa.Table, known: Known) -> Iterator[Repair]:
+def _moves(new: pa.Table, old: pa.Table, known: Known) -> Iterator[Repair]:
     """Each feature that has moved, put back where it usually is."""
     for name, history in known.numbers.items():
         values, usual = floats(new, name), history.spread
@@ -129,7 +132,11 @@ def _moves(new: pa.Table, known: Known) -> Iterator[Repair]:
                 f"where {number(float(usual.at(5)))} to {number(float(usual.at(95)))} is usual"
             )
             undone = _cells(usual.median + (values - median) * shrink)
-            yield Repair(problem, {name: undone}, is_sudden and _is_a_leap(median, history, usual))
+            is_a_leap = _is_a_leap(median, history, usual) or (
+                not history.low <= median <= history.high
+                and math.inf > abs(median - last) > 2 * _longest_step(old, name, known.schema.time)
+            )
+            yield Repair(problem, {name: undone}, is_sudden and is_a_leap)
 
 
 def _is_a_leap(value: float, history: NumberHistory, usual: Spread) -> bool:
@@ -138,6 +145,17 @@ def _is_a_leap(value: float, history: NumberHistory, usual: Spread) -> bool:
     margin = max((history.high - history.low) / 2, 3 * float(tail))
     is_measure = len(np.unique(usual.quantiles)) > len(usual.quantiles) / 2
     return is_measure and not history.low - margin <= value <= history.high + margin
+
+
+def _longest_step(old: pa.Table, name: str, time: str | None) -> float:
+    """Of a feature that wanders, such as a temperature, from one day's median to the next."""
+    if time is None:
+        return math.inf
+    cells = {"day": np.floor(floats(old, time)), "value": floats(old, name)}
+    table = pa.table({key: _cells(each) for key, each in cells.items()}).drop_null()
+    days = table.group_by("day").aggregate([("value", "approximate_median")]).sort_by("day")
+    steps = np.abs(np.diff(days["value_approximate_median"]))
+    return float(steps.max()) if np.count_nonzero(steps) >= 3 * LEAST_ROWS else math.inf
 
 
 def _cells(values: Floats) -> pa.Array:
@@ -205,36 +223,4 @@ def _rescaled_target(new: pa.Table, predictions: Floats | None, known: Known) ->
         factors.append(size(target) / max(size(predictions), known.errors.mean_size))
     if max(factors) < 1 / _BLATANT_FACTOR or min(factors) > _BLATANT_FACTOR / 2:
         return f"{_resized(name, factors[-1])}, and no feature accounts for that"
-    return None
-
-
-def _misplaced(name: str, target: Floats, predictions: Floats, usual: UsualErrors) -> str | None:
-    """Targets that belong to other rows: the worst misses vanish when they are dealt anew."""
-    if (count := len(target)) < LEAST_ROWS:
-        return None
-    errors = target - predictions
-    sizes = np.abs(errors - np.median(errors))
-    bound = 4 * max(usual.mean_size / 2, float(np.quantile(sizes, 0.6)))
-    worst, errors = np.flatnonzero(sizes > bound), errors - np.median(errors)
-    before = float(np.sum(errors[worst] ** 2))
-    after = float(np.sum((np.sort(target[worst]) - np.sort(target[worst] - errors[worst])) ** 2))
-    rest = float(np.sum(errors**2)) - before
-    # Long tails give some misses anyway, also on a night when all errors are larger.
-    usual_sizes = np.abs(usual.spread.at(np.arange(0.5, 100)) - usual.spread.median)
-    expected = count * np.mean(usual_sizes > min(bound, 4 * np.quantile(usual_sizes, 0.6)))
-    are_many = len(worst) >= max(2, 1.2 * expected + math.sqrt(expected))
-    if are_many and after < 0.25 * before and before > 0.5 * rest:
-        return f"column {name} seems to hold other rows' values in {len(worst) / count:.1%} of rows"
-    low, high = np.percentile(predictions, [25, 75])
-    if (
-        high - low > 1.5 * usual.mean_size
-        and sizes.mean() > 1.5 * usual.mean_size
-        and np.ptp(target)
-    ):
-        ranks = [each.argsort().argsort().astype(float) for each in (target, predictions)]
-        if np.corrcoef(ranks[0], ranks[1])[0, 1] < 0.5 - 2 / math.sqrt(count):
-            return (
-                f"column {name} no longer follows the champion's predictions, "
-                "as if a column had been sorted or shifted on its own"
-            )
     return None

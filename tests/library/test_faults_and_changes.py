@@ -187,3 +187,28 @@ def test_live_error_is_that_of_the_new_rows_and_the_work_can_travel():
     assert (worst.rmse, worst.coverage) == pytest.approx(
         (np.sqrt((errors[its] ** 2).mean()), covered[its].mean())
     )
+
+
+@pytest.mark.parametrize(("days", "is_blocked"), [(7, False), (5, False), (3, True)])
+def test_a_weekly_file_that_ends_early_is_blocked(days, is_blocked):
+    def deliver(week, days):
+        table = houses(7, week).assign(time=pd.date_range("2024", periods=7 * week + 7)[-7:])
+        save(table[:days], f"data/{week:02}.csv")
+
+    roles = Roles("price", ("area", "rooms", "city"), time="time")
+    for week in range(20):
+        deliver(week, 7)
+    memory = remember(read(roles))
+    deliver(20, days)
+    found = review(read(roles), memory).findings
+    assert ["covers 3 days" in each.problem for each in found] == [True] * is_blocked
+
+
+@pytest.mark.parametrize(("temp", "is_blocked"), [(-1, False), (6, False), (43, True)])
+def test_a_winter_day_in_fahrenheit_is_blocked_though_summer_was_nearly_as_high(temp, is_blocked):
+    days = [day(at).assign(temp=32 - at / 2 + at % 3) for at in range(60)]
+    save(pd.concat(days), "data/0.csv")
+    memory = remember(read())
+    memory.ledger.last.medians = {"temp": days[-1].temp[0]}
+    found = night(day(60).assign(temp=temp), memory).findings
+    assert ["'temp' is around 43" in each.problem for each in found] == [True] * is_blocked
