@@ -21,6 +21,14 @@ def train_cold(data, target, *options):
     return command(LINREG, "train", data, "--target", target, "--name", name, "--json", *options)
 
 
+def assert_agree(ours, theirs):
+    errors = (
+        json.loads(ours.output)["solvers"]["analytic"]["test_rmse"],
+        json.loads(theirs.output.splitlines()[-1])["analytic"]["rmse"],
+    )
+    assert errors[0] / errors[1] < 1.05, errors  # they hold out different rows
+
+
 def beside_the_script(work, goal, data, target, features=None, rounds=3):
     options, arguments = (["--features", features], [features]) if features else ([], [])
     ours, theirs, first = in_turns(
@@ -28,11 +36,7 @@ def beside_the_script(work, goal, data, target, features=None, rounds=3):
         lambda: command(*PEER, data, target, *arguments),
         rounds,
     )
-    errors = (
-        json.loads(ours.output)["solvers"]["analytic"]["test_rmse"],
-        json.loads(theirs.output.splitlines()[-1])["analytic"]["rmse"],
-    )
-    assert errors[0] / errors[1] < 1.05, errors  # they hold out different rows
+    assert_agree(ours, theirs)
     show(work, ours.seconds, "hand-written script", theirs.seconds, goal)
     note(
         f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB; "

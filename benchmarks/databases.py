@@ -5,7 +5,7 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from commands import PEER, train_cold
+from commands import PEER, assert_agree, train_cold
 from harness import ROOT, about, command, note, show, write_parquet
 
 sys.path.append(str(ROOT / "tests"))
@@ -21,7 +21,9 @@ def database():
     with running_server() as url:
         fill(url, about(2_000_000))
         train_cold(url, "y", "--query", "SELECT * FROM sales LIMIT 1000")  # creates the stores
+        command(*PEER, write_parquet("small.parquet", 1000), "y")
         ours, theirs = train_cold(url, "y", "--table", "sales"), command(*PEER, url, "y")
+    assert_agree(ours, theirs)
     show(
         "`linreg train`, 2M × 23 in PostgreSQL",
         ours.seconds,
