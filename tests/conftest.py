@@ -38,7 +38,7 @@ def small_batches(monkeypatch):
     """Makes a small file take the paths of a large one."""
     monkeypatch.setattr("linreg.sources.formats.blocks.BLOCK_BYTES", 20_000)
     monkeypatch.setattr("linreg.sources.formats.blocks.HEAD_BYTES", 10_000)
-    monkeypatch.setattr("linreg.sources.batches.batch_rows", lambda columns: 500)
+    monkeypatch.setattr("linreg.sources.batches.batch_rows", lambda columns, **_: 500)
     monkeypatch.setattr("linreg.solvers.shuffling.HELD_BYTES", 0)
     monkeypatch.setattr("linreg.solvers.shuffling.BUFFER_BYTES", 100_000)
     monkeypatch.setattr("linreg.solvers.stochastic._KEPT_CELLS", 0)

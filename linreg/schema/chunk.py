@@ -46,6 +46,7 @@ class Request:
     decimal: str | None = None  # the data set's mark, for a file that shows none
     head_only: bool = False  # only the first chunk is used, and only to learn the columns' types
     empty_rows: bool = False  # whether a row of empty cells, between others, is a row
+    is_copied: bool = False  # each batch is held several times over, so smaller ones are better
     share: Share = WHOLE  # only for a file that `readers.can_share`
 
     def selects(self, header: Sequence[str]) -> list[str]:

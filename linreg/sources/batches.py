@@ -21,13 +21,13 @@ from linreg.sources.unpacking import LongValues, refuse_oversized
 BATCH_BYTES = 32 * 2**20  # of long values
 
 
-def batch_rows(columns: int) -> int:
+def batch_rows(columns: int, *, is_copied: bool = False) -> int:
     """Rows per batch: enough to hide Python's overhead, few enough to keep memory flat."""
-    return min(200_000, max(2_048, 5_000_000 // max(columns, 1)))
+    return min(200_000, max(2_048, (1_250_000 if is_copied else 5_000_000) // max(columns, 1)))
 
 
 def rows_at_once(request: Request, columns: int, long_bytes_per_row: float) -> int:
-    rows = HEAD_ROWS if request.head_only else batch_rows(columns)
+    rows = HEAD_ROWS if request.head_only else batch_rows(columns, is_copied=request.is_copied)
     return max(1, min(rows, int(BATCH_BYTES / max(long_bytes_per_row, 1))))
 
 

@@ -62,6 +62,10 @@ class DataFile:
         return isinstance(self.filesystem, pafs.LocalFileSystem)
 
     @property
+    def size(self) -> int:
+        return self.state.size
+
+    @property
     def version(self) -> str:
         return storage.digest(self.digest, self.constants, self.spare_constants)
 

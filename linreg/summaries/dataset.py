@@ -14,6 +14,8 @@ from linreg.summaries.cache import Cache
 
 T = TypeVar("T")
 
+_LARGE_BYTES = 16 * 2**20  # a reader of such a file holds much memory of its own
+
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
@@ -24,6 +26,11 @@ class Job(Generic[T]):
     # Joins the results for a source's shares, in order. Without it, the source is read whole.
     merge: Callable[[list[T]], T] | None = None
 
+    @property
+    def size(self) -> int:
+        """The stored bytes of its source, or 0 if that is no file."""
+        return getattr(self.source, "size", 0)
+
     def work(self) -> T:
         return self.function(self.source, *self.arguments)
 
@@ -33,8 +40,9 @@ Executor = Callable[[Sequence[Job[Any]]], Iterator[Any]]
 
 
 def on_threads(jobs: Sequence[Job[T]]) -> Iterator[T]:
-    # A few sources are taken in turn, each spreading its own batches over the cores.
-    return ordered_map(Job.work, jobs) if len(jobs) >= 4 * threads() else map(Job.work, jobs)
+    """Few or large sources are taken in turn, each spreading its own batches over the cores."""
+    are_small = sum(job.size for job in jobs) < len(jobs) * _LARGE_BYTES
+    return (ordered_map if are_small and len(jobs) >= 4 * threads() else map)(Job.work, jobs)
 
 
 class Dataset:

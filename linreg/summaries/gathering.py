@@ -1,7 +1,7 @@
 """Gathers the summaries of many files, reading only those that the cache does not cover."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -17,7 +17,7 @@ from linreg.sources.partition import Partition
 from linreg.summaries.dataset import Dataset, Job
 from linreg.summaries.scan import Plan, scan
 from linreg.summaries.split import Split, Timeline
-from linreg.summaries.summary import Summary
+from linreg.summaries.summary import HASHES_KEPT, Summary
 from linreg.terms.schema import Schema
 
 _FILES_PER_ROLLUP = 24
@@ -50,20 +50,32 @@ def merged(
     stored = [bool(cache and cache.has(key)) for key in keys]
     absent = [jobs[at] for run, known in zip(runs, stored, strict=True) if not known for at in run]
     fresh = dataset.run(absent, Summary)
-    parts: list[Summary] = []
-    for run, key, known in zip(runs, keys, stored, strict=True):
+
+    def of_run(run: range, key: str, known: bool) -> Summary:
         own = [jobs[at] for at in run]
         part = cache.get(key, Summary) if cache and known else None
         if part is None:
             members = dataset.run(own, Summary) if known else islice(fresh, len(run))
-            part = Summary.merge(list(members), edges)
+            part = _merged_as_they_come(members, edges)
             if cache and len(run) > 1:
                 cache.supersede(own[0].key, key, part)
         elif cache:
             for job in own:
                 cache.keep(job.key)
-        parts = [Summary.merge([*parts, part], edges)] if len(parts) >= 32 else [*parts, part]
-    return Summary.merge(parts, edges)
+        return part
+
+    return _merged_as_they_come(map(of_run, runs, keys, stored), edges)
+
+
+def _merged_as_they_come(parts: Iterable[Summary], edges: Sequence[float]) -> Summary:
+    """A merge of many is quicker than many merges, but large files' summaries must not pile up."""
+    held: list[Summary] = []
+    for part in parts:
+        held.append(part)
+        hashes = sum(len(each.traces.row_hashes) for each in held[1:] if each.traces)
+        if len(held) > 2 * _FILES_PER_ROLLUP or hashes >= HASHES_KEPT:
+            held = [Summary.merge(held, edges)]
+    return Summary.merge(held, edges)
 
 
 def _runs(jobs: Sequence[Job[Summary]]) -> Iterator[range]:

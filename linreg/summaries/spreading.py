@@ -25,8 +25,8 @@ def on_workers(
     submit: Submit, slots: int, options: Reading, jobs: Sequence[Job[Any]]
 ) -> Iterator[Any]:
     """Given its first arguments, an `Executor`. `slots` is how many tasks can run at once."""
-    fair = max(sum(map(_size, jobs)) / slots, LEAST_SHARE_BYTES)
-    parts = [_shares(job, min(math.ceil(_size(job) / fair), slots), options) for job in jobs]
+    fair = max(sum(job.size for job in jobs) / slots, LEAST_SHARE_BYTES)
+    parts = [_shares(job, min(math.ceil(job.size / fair), slots), options) for job in jobs]
     bundles = _bundles(list(chain(*parts)), slots, fair)
     waiting = [submit(_label(bundle), partial(_work, bundle)) for bundle in bundles]
     results = chain.from_iterable(waiting.pop(0)() for _ in range(len(waiting)))
@@ -36,10 +36,6 @@ def on_workers(
             yield from submit(_label([job]), partial(_work, [job]))()
         else:
             yield job.merge(own) if job.merge and own[1:] else own[0]
-
-
-def _size(job: Job[Any]) -> int:
-    return job.source.state.size if isinstance(job.source, DataFile) else 0
 
 
 def _shares(job: Job[Any], count: int, options: Reading) -> list[Job[Any]]:
@@ -58,7 +54,7 @@ def _bundles(jobs: Sequence[Job[Any]], slots: int, fair: float) -> list[list[Job
     bundles: list[list[Job[Any]]] = []
     for job in jobs:
         joined = [*bundles[-1], job] if bundles else []
-        is_small = len(joined) <= most and sum(map(_size, joined)) <= fair
+        is_small = len(joined) <= most and sum(each.size for each in joined) <= fair
         if joined and is_small and not any(map(_is_share, joined)):
             bundles[-1] = joined
         else:

@@ -1,7 +1,7 @@
 """The training rows, for the few steps that need more than their summary."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -49,7 +49,8 @@ class SourceRows:
     def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
         schema, split = self.schema, self.split
         columns = schema.needed(whole=bool(split and not split.by_time and not schema.key))
-        request = schema.request(columns)
+        # With a split, the training rows are taken out of each batch before they are used.
+        request = replace(schema.request(columns), is_copied=bool(split))
 
         def apply(pending: PendingChunk) -> list[T]:
             batch = schema.read(pending(), columns)

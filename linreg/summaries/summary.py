@@ -144,7 +144,7 @@ class Traces(Struct, array_like=True):
         def kept(hashes: list[Hashes]) -> Hashes:
             joined = np.concatenate(hashes)
             return (
-                np.partition(joined, HASHES_KEPT)[:HASHES_KEPT]
+                np.partition(joined, HASHES_KEPT)[:HASHES_KEPT].copy()
                 if len(joined) > HASHES_KEPT
                 else joined
             )
