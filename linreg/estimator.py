@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from linreg.base import limits
 from linreg.base.arrays import Floats
-from linreg.base.errors import InputError, quoted
+from linreg.base.errors import InputError, in_order, quoted
 from linreg.base.options import parse
 from linreg.base.settings import Objective, Reading, Roles, SolverName, Tuning, each_name
 from linreg.features import Prepared, prepare, prepare_matrix, prepare_summary, shape_of
@@ -226,7 +226,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def notices_(self) -> list[str]:
         check_is_fitted(self)
-        return [*self.fit_.prepared.notices, *self.fit_.notices, *self.fit_.error_notices]
+        return in_order(self.fit_.all_notices)
 
     @property
     def coef_names_(self) -> list[str]:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from linreg.base.arrays import Floats
 from linreg.base.deferred import Deferred
-from linreg.base.errors import InputError
+from linreg.base.errors import Caution, InputError
 from linreg.base.settings import Objective, Roles, Tuning
 from linreg.base.timing import cpu_seconds
 from linreg.features import Prepared, prepare
@@ -209,8 +209,12 @@ class Fit:
             "diverged": "diverged; lower `learning_rate`, or leave it out to have one chosen",
             "not_converged": "stopped before it converged; raise `max_epochs`, or use the defaults",
         }
-        own = [f"{self.solver} {remedy[self.status]}."] if self.status in remedy else []
-        return own + self.solution.notices
+        own = [Caution(f"{self.solver} {remedy[self.status]}.")] if self.status in remedy else []
+        return [*own, *map(Caution, self.solution.notices)]
+
+    @property
+    def all_notices(self) -> list[str]:
+        return [*self.prepared.notices, *self.notices, *self.error_notices]
 
     @property
     def error_notices(self) -> list[str]:
@@ -218,7 +222,7 @@ class Fit:
         if not self.prepared.schema.cluster:
             return []
         if known := self.model.uncertainty:
-            return few_clusters(known.clusters)
+            return list(map(Caution, few_clusters(known.clusters)))
         return [
             "`cluster` has no effect, as this fit has no standard errors. They need a converged "
             "fit with `shape=linear`, no penalty, and more rows than coefficients."

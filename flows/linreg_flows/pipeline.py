@@ -15,7 +15,7 @@ from prefect.settings import get_current_settings
 from prefect.utilities.annotations import opaque
 from prefect.utilities.engine import collect_task_run_inputs_sync
 
-from linreg.base.errors import InputError, ServiceError, redact
+from linreg.base.errors import Caution, InputError, ServiceError, redact
 from linreg.base.parallel import checkpoint, single_threaded_blas
 from linreg.fitting import Fit
 from linreg.report import results, story
@@ -192,7 +192,7 @@ class _Night:
         )
         progress.model_file = origin.folder / "model" / MODEL_FILE
 
-        notices = [*prepared.notices, *checked.notices, *solver_notices(attempts)]
+        notices = [*prepared.notices, *map(Caution, checked.notices), *solver_notices(attempts)]
         identity = gate.identity(evaluation.selected, ingested, settings, choice.specification)
         assert progress.flow_run_id is not None
         with registry.lock():

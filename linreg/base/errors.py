@@ -22,6 +22,22 @@ class ServiceError(RuntimeError):
     """A server or store that the run needs cannot be used."""
 
 
+class Caution(str):
+    """A notice that may mean a wrong model. It is shown ahead of the others, as a warning."""
+
+
+def split_cautions(notices: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The cautions and the other notices, each of them once."""
+    distinct = list(dict.fromkeys(notices))
+    others = [each for each in distinct if not isinstance(each, Caution)]
+    return [each for each in distinct if isinstance(each, Caution)], others
+
+
+def in_order(notices: Iterable[str]) -> list[str]:
+    """As plain text, each once and the cautions first."""
+    return [str(each) for part in split_cautions(notices) for each in part]
+
+
 def redact(text: str) -> str:
     """The text without the credentials of any URL in it."""
     return _URL.sub(

@@ -14,7 +14,7 @@ from linreg.summaries.moments import Moments
 from linreg.terms.design import Design
 
 # Effects that cancel to less than this share of their variance count by what is left of them.
-_CANCELLING = 0.003
+_CANCELLING = 0.03
 _MOST_STEPS = 60
 
 Sparse = tuple[Indices, Floats]  # a sum of the summary's columns, and after them its slots
@@ -66,9 +66,10 @@ def _added(parts: list[Sparse]) -> Sparse:
 
 
 def _net_spreads(summary: "_Covariance", effects: list[Sparse]) -> Floats:
-    """A slight ridge regression of the prediction on the standardised effects.
+    """The effects' standard deviations, less what collinear columns merely cancel.
 
-    It gives back their standard deviations, less what collinear columns merely cancel.
+    Along each eigenvector of their correlations, e² / (e² + c²) is kept. Squares make the cut
+    sharp, so that columns which are only somewhat alike keep their whole share.
     """
     spreads = np.array([summary.spread(each) for each in effects])
     owners = np.repeat(np.arange(len(effects)), [len(places) for places, _ in effects])
@@ -81,11 +82,11 @@ def _net_spreads(summary: "_Covariance", effects: list[Sparse]) -> Floats:
 
     # Conjugate gradients, since a factor of thousands of columns would cost as much as the fit.
     net = spreads / (spreads.max() or 1)
-    rest = direction = _CANCELLING * (correlated(net) - net)
+    rest = direction = _CANCELLING**2 * (correlated(correlated(net)) - net)
     for _ in range(_MOST_STEPS):
         if (size := rest @ rest) < 1e-24:
             break
-        curved = correlated(direction) + _CANCELLING * direction
+        curved = correlated(correlated(direction)) + _CANCELLING**2 * direction
         step = size / (direction @ curved)
         net, rest = net + step * direction, rest - step * curved
         direction = rest + (rest @ rest) / size * direction

@@ -1,11 +1,18 @@
 """Numbers and users' text, made fit for a page, a terminal or Markdown."""
 
 import math
+import os
 import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from linreg.base.errors import number
 
 _MARKDOWN = re.compile(r"[!#$&*<>@\[\\\]^_`{|}~=:]")
+_MARKED = re.compile(r"(?<!\w)'[^'\n]*'|`([a-z][a-z0-9_]*)(?:=([^`\n]+))?`|`(linreg [^`\n]+)`")
+_LETTER = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
+_RIGHT_TO_LEFT = re.compile(rf"{_LETTER}(?:[ _\d\u200c\u200d-]*{_LETTER})*")
+_REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
 
 
 def gap(value: float) -> str:
@@ -25,6 +32,54 @@ def printable(text: str) -> str:
     return "".join(
         each if each.isprintable() or each in "\n\u3000\xa0" else repr(each)[1:-1] for each in text
     )
+
+
+def message_parts(text: str) -> Iterator[tuple[str, bool]]:
+    """Its pieces, and whether each is a flag or a command.
+
+    The library names a setting as `date_order` or `totals=drop`. Quoted text is the user's.
+    """
+    done = 0
+    for match in _MARKED.finditer(text):
+        name, value, command = match.groups("")
+        if name or command:
+            yield text[done : match.start()], False
+            joint = "=" if value.startswith("-") else " " * bool(value)
+            yield command or f"--{name.replace('_', '-')}{joint}{value}", True
+            done = match.end()
+    yield text[done:], False
+
+
+def shortened(names: Sequence[str], width: int) -> list[str]:
+    """Long names lose their middle. Those that would then look alike show where they differ."""
+    tail = width // 3
+    short = [n if len(n) <= width else f"{n[: width - tail - 1]}…{n[-tail:]}" for n in names]
+    alike = defaultdict(list)
+    for at, name in enumerate(short):
+        alike[name].append(at)
+    for places in alike.values():
+        if len(own := {names[at] for at in places}) > 1:
+            start = max(len(os.path.commonprefix(list(own))) - 3, 0)  # noqa: RUF071
+            for count, at in enumerate(places, 1):
+                short[at] = f"{names[at][:tail]}…{names[at][start : start + width - tail - 2]}…"
+                if short[at] in (short[other] for other in places[: count - 1]):
+                    short[at] = f"{short[at][: -len(str(count)) - 2]}…#{count}"
+    return short
+
+
+def isolated_in_html(page: str) -> str:
+    """A right-to-left name would otherwise pull the figures and names beside it out of order."""
+    page = _REORDERING.sub(lambda match: repr(match[0])[1:-1], page)
+    if not _RIGHT_TO_LEFT.search(page):
+        return page
+    parts = re.split(r"(<title>.*?</title>|<[^>]*>)", page)
+    parts[::2] = [_RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", text) for text in parts[::2]]
+    return "".join(parts)
+
+
+def isolated_in_a_cell(text: str) -> str:
+    """The same for a terminal's table: a left-to-right mark ends the name."""
+    return text + "\u200e" if _RIGHT_TO_LEFT.search(text) else text
 
 
 def markdown(text: str) -> str:

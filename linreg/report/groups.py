@@ -10,7 +10,7 @@ from linreg.base.errors import number
 from linreg.fitting import Fit
 from linreg.grouping.problem import squares_by_group
 from linreg.report.columns import shown
-from linreg.report.formatting import spreadsheet_text
+from linreg.report.formatting import shortened, spreadsheet_text
 
 if TYPE_CHECKING:  # `fit` should not wait for it to load
     from linreg.training.holdout import Side
@@ -68,7 +68,7 @@ def ranking(fit: Fit, side: "Side") -> Ranking | None:
     def errors(places: Sequence[int]) -> list[GroupError]:
         return [
             GroupError(
-                names[at].as_py()[:60] or "(missing)",
+                labels[at],
                 int(problem.rows[known[at]]) if known[at] >= 0 else 0,
                 int(counts[at]),
                 float(np.sqrt(squares[at] / weights[at])),
@@ -79,6 +79,8 @@ def ranking(fit: Fit, side: "Side") -> Ranking | None:
 
     order, half = judged.tolist(), len(judged) // 2
     best, worst = order[:half][:_SHOWN_AT_EACH_END], order[half:][::-1][:_SHOWN_AT_EACH_END]
+    whole = [shown(names[at].as_py()) for at in best + worst]
+    labels = dict(zip(best + worst, shortened(whole, 60), strict=True))
     return Ranking(errors(best), errors(worst), least, side.is_sampled and not is_whole)
 
 
@@ -103,14 +105,14 @@ def training_table(fit: Fit) -> tuple[list[str], list[list[str]]]:
     if len(groups) > _LISTED:
         groups = groups[: _LISTED // 2] + groups[-_LISTED // 2 :]
     terms = list(dict.fromkeys(term for _, own in groups for term in own["coefficients"]))
-    terms = terms[:_TERMS_LISTED]
+    terms, levels = terms[:_TERMS_LISTED], shortened([shown(level) for level, _ in groups], 24)
     rows = [
         [
-            shown(level or None) + " (pooled)" * own["pooled"],
+            level + " (pooled)" * own["pooled"],
             f"{own['rows']:,}",
             number(own["rmse"]),
             *(number(own["coefficients"].get(term, np.nan)) for term in terms),
         ]
-        for level, own in groups
+        for level, (_, own) in zip(levels, groups, strict=True)
     ]
     return ["group", "rows", "RMSE", *terms], rows

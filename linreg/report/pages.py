@@ -1,17 +1,18 @@
-"""Self-contained HTML pages: a run's report, a blocked run, a model's history and a backtest."""
+"""The pages of a run, of one that was blocked or failed, and of a backtest."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
-import jinja2
 import numpy as np
 import pyarrow as pa
 
-from linreg.base.errors import as_in_data, number
-from linreg.inference.coefficients import strongest
-from linreg.report import charts, columns, formatting, groups, run_charts, story
+from linreg.base.errors import as_in_data, number, split_cautions
+from linreg.fitting import Fit
+from linreg.model.interactions import pairs
+from linreg.report import charts, columns, effect_charts, groups, run_charts, story, typical
 from linreg.report.charts import Chart
+from linreg.report.fates import by_fate, column_fates
+from linreg.report.formatting import p_value, shortened
+from linreg.report.rendering import render
 from linreg.schema import dates
 from linreg.training.backtest import Backtest
 from linreg.training.diagnostics import Diagnostics, diagnose
@@ -19,108 +20,71 @@ from linreg.training.holdout import Evaluation
 from linreg.training.review import Review
 from linreg.training.run import Run
 
-_HISTORY_MARK = "<!--history-->"
-_COEFFICIENTS_SHOWN = 25
-_COEFFICIENTS_LISTED = 400
-_COLUMNS_SHOWN = 25
+_COEFFICIENTS, _COLUMNS, _FATES, _NAMES_OF_A_FATE = 300, 200, 300, 400
+_LEVELS_FIRST = 12  # of one category, ahead of the other columns
 
-
-class PastRun(NamedTuple):
-    started: str
-    decision: str
-    version: str
-    test_rmse: float
-    baseline_rmse: float
-    coefficients: Mapping[str, float]  # the strongest first
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("linreg.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        name: getattr(formatting, name) for name in ("number", "gap", "seconds", "p_value")
-    }
-    templates.filters["count"] = "{:,}".format
-    return templates
-
-
-def _render(template: str, **values: Any) -> str:
-    return _templates().get_template(f"{template}.html").render(headlines=story.HEADLINES, **values)
+Table = tuple[Sequence[str], Sequence[Sequence[str]]]  # the header, and the rows
 
 
 def run_page(run: Run) -> str:
-    evaluation = run.evaluation
-    fit = run.refitted
-    found = diagnose(evaluation)
-    coefficients, is_shaped = fit.table(), columns.is_shaped(fit.model.design)
-    ranked = strongest(coefficients, _COEFFICIENTS_LISTED).to_pylist()
-    reaches = [
-        abs(row["standardised"]) + np.nan_to_num(row["standardised_margin"])
-        for row in ranked[:_COEFFICIENTS_SHOWN]
-    ]
-    return _render(
+    evaluation, fit = run.evaluation, run.refitted
+    found, model, design = diagnose(evaluation), fit.model, fit.model.design
+    effects = typical.effects(model, evaluation)
+    importance = columns.importances(model, _COLUMNS, effects)
+    labels = shortened([each.column for each in importance], effect_charts.NAME_LETTERS)
+    cautions, remarks = split_cautions(run.notices)
+    fates = by_fate(column_fates(run.ingested.schema, design), _NAMES_OF_A_FATE)
+    return render(
         "run",
         run=run,
+        version=run.decision.version,
         evaluation=evaluation,
         fit=fit,
-        design=fit.model.design,
-        verdict=story.verdict(run),
-        convergence=run_charts.convergence(evaluation),
-        generalisation=run_charts.generalisation(evaluation, found),
-        residual_charts=run_charts.of_residuals(evaluation, found),
-        found=found,
+        design=design,
+        summary=story.summary(run),
+        cautions=[
+            *cautions,
+            *(
+                each
+                for each in story.doubts(evaluation, found.coverage)
+                if each not in run.decision.reason
+            ),
+        ],
+        remarks=remarks,
+        rivals=story.rivals(run),
+        scale=columns.target_scale(design),
+        scale_note=columns.scale_note(design),
+        importance=[
+            each._replace(column=label) for each, label in zip(importance, labels, strict=True)
+        ],
+        in_step=typical.in_step(model, evaluation),
+        effects=effect_charts.of_effects(model, effects),
+        effect_count=len(model.explanation.effects),
+        pairs=effect_charts.of_interactions(model, evaluation.train.batch.table),
+        pair_count=len(pairs(model)),
         groups_note=groups.description(fit),
         ranking=groups.ranking(evaluation.selected, evaluation.test),
-        coefficient_count=len(coefficients),
-        shown=ranked[:_COEFFICIENTS_SHOWN],
-        rest=ranked[_COEFFICIENTS_SHOWN:],
-        reach=float(np.nanmax([*reaches, 1e-12])),
-        is_shaped=is_shaped,
-        scale=columns.target_scale(fit.model.design),
-        scale_note=columns.scale_note(fit.model.design),
-        importance=columns.importance_rows(fit.model, _COLUMNS_SHOWN),
-        effect_charts=run_charts.of_effects(fit.model) if is_shaped else [],
-        worst_rows=_worst_rows(evaluation, found, list(fit.model.importance)),
-        fates=story.column_fates(run.ingested.schema, fit.model.design),
+        found=found,
+        residual_charts=run_charts.of_residuals(evaluation, found),
+        generalisation=run_charts.generalisation(evaluation, found),
+        worst_rows=_worst_rows(evaluation, found, list(model.importance)),
+        choice=story.choice(evaluation),
+        solvers=(story.COMPARISON_HEADER, story.comparison_rows(evaluation)),
+        convergence=run_charts.convergence(evaluation),
+        coefficients=None if columns.is_shaped(design) else _coefficients(fit),
+        references=columns.references(design),
+        weighting=story.weighting(evaluation),
+        fates=fates[:_FATES],
     )
 
 
 def blocked_page(name: str, started: str, checked: Review, command: str = "") -> str:
     facts = {"findings": checked.findings, "advice": checked.advice, "command": command}
-    return _render("blocked", name=name, started=started, **facts)
+    return render("blocked", name=name, started=started, **facts)
 
 
 def failed_page(name: str, started: str, reason: str) -> str:
-    return _render("failed", name=name, started=started, reason=reason)
-
-
-def with_history(page: str, runs: Sequence[PastRun]) -> str:
-    """A run's page, with the model's error and main coefficients across runs, oldest first."""
-    scored = {at + 1: run for at, run in enumerate(runs) if run.coefficients}
-    drawn = []
-    if len(scored) > 1:
-        numbers = list(scored)
-        errors = {
-            "model": (numbers, [run.test_rmse for run in scored.values()]),
-            "mean baseline": (numbers, [run.baseline_rmse for run in scored.values()]),
-        }
-        drawn.append(charts.lines(Chart("Held-out error"), "run", "RMSE", errors))
-    terms = list(scored[max(scored)].coefficients)[:5] if scored else []
-    for term in terms if drawn else []:
-        values = [run.coefficients.get(term, np.nan) for run in scored.values()]
-        drawn.append(
-            charts.lines(Chart(term), "run", "coefficient", {term: (list(scored), values)})
-        )
-    section = _render(
-        "history", runs=list(enumerate(runs, 1))[::-1][:60], charts=drawn, terms=terms[:3]
-    )
-    return page.replace(_HISTORY_MARK, section, 1)
+    return render("failed", name=name, started=started, reason=reason)
 
 
 def backtest_page(name: str, backtest: Backtest) -> str:
@@ -136,30 +100,23 @@ def backtest_page(name: str, backtest: Backtest) -> str:
         ratios = np.cumsum(errors * weights) / np.maximum(np.cumsum(best * weights), 1e-300)
         return np.asarray(100 * (np.sqrt(ratios) - 1))
 
-    def chart(title: str, caption: str, y: str, series: dict[str, charts.Series]) -> Chart:
-        return charts.lines(
-            Chart(title, caption), time.name, y, series, x_is_date=time.kind == "date"
-        )
-
-    policies = backtest.squared_errors.items()
+    policies, starts = backtest.squared_errors.items(), backtest.starts
+    covers = f"Each point covers {width} period{'s' * (width > 1)}."
+    so_far = "The error so far, relative to the policy that ends best."
     drawn = [
-        chart(
-            "Next-period error",
-            f"Each point covers {width} period{'s' * (width > 1)}.",
-            "RMSE",
-            {
-                policy: (backtest.starts[width - 1 :], smoothed(errors))
-                for policy, errors in policies
-            },
+        charts.lines(
+            Chart("Next-period error", covers, time.name, "RMSE"),
+            {policy: (starts[width - 1 :], smoothed(errors)) for policy, errors in policies},
+            "date" if time.kind == "date" else "number",
         ),
-        chart(
-            f"Against {backtest.best}",
-            "The error so far, relative to the policy that ends best.",
-            "RMSE so far, % above",
-            {policy: (backtest.starts, percent_above_best(errors)) for policy, errors in policies},
+        charts.lines(
+            Chart(f"Against {backtest.best}", so_far, time.name, "RMSE so far, above the best"),
+            {policy: (starts, percent_above_best(errors)) for policy, errors in policies},
+            "date" if time.kind == "date" else "number",
+            "percent",
         ),
     ]
-    return _render(
+    return render(
         "backtest",
         name=name,
         backtest=backtest,
@@ -170,24 +127,58 @@ def backtest_page(name: str, backtest: Backtest) -> str:
     )
 
 
-def _worst_rows(
-    evaluation: Evaluation, found: Diagnostics, features: Sequence[str]
-) -> tuple[list[str], list[list[str]]]:
+def _coefficients(fit: Fit) -> Table:
+    """By their columns' importance, since size alone favours terms that cancel each other."""
+    model, design, table = fit.model, fit.model.design, fit.table()
+    shares = np.zeros(design.size)
+
+    def share(names: Sequence[str]) -> float:
+        return min(model.importance.get(name, 0.0) for name in names)
+
+    numbers = [*design.numbers, *(design.numbers[at] for at in design.incomplete)]
+    shares[: design.bias], shares[design.bias] = [share(term.columns) for term in numbers], 2
+    is_late = np.zeros(design.size, bool)
+    for at, term in enumerate(design.categories):
+        shares[design.block(at)] = share(term.columns)
+        rarer = np.argsort(-design.shares_of(at), kind="stable")[_LEVELS_FIRST:]
+        is_late[design.block(at)][rarer] = True
+    order = np.lexsort((-shares[design.reported], is_late[design.reported]))[:_COEFFICIENTS]
+    is_inferred = model.uncertainty is not None
+    rows = [
+        [
+            row["term"],
+            number(row["coefficient"]),
+            *[_interval(row["low"], row["high"]), p_value(row["p"])] * is_inferred,
+            number(row["standardised"], 3),
+        ]
+        for row in table.take(order).to_pylist()
+    ]
+    return ["Term", "Coefficient", *["95% interval", "p"] * is_inferred, "Standardised"], rows
+
+
+def _interval(low: float, high: float) -> str:
+    return f"{number(low)} to {number(high)}" if low == low else "not identified"
+
+
+def _worst_rows(evaluation: Evaluation, found: Diagnostics, features: Sequence[str]) -> Table:
     test, schema = evaluation.test, evaluation.selected.prepared.schema
     labels = [column.name for column in schema.columns if column.kind == "text"][:1]
     names = list(
         dict.fromkeys([*(schema.key or labels), *([schema.time] if schema.time else []), *features])
     )[:5]
-    rows = []
-    for at in np.argsort(-np.abs(found.residuals))[:8].tolist():
-        actual, residual = test.rows.target[at], found.residuals[at]
-        cells = [_cell(test.batch.table[name][at]) for name in names]
-        rows.append([*map(number, (actual, actual - residual, residual)), *cells])
-    return names, rows
+    worst = np.argsort(-np.abs(found.residuals))[:8]
+    actual, residuals = test.rows.target[worst], found.residuals[worst]
+    figures = [list(map(number, each.tolist())) for each in (actual, actual - residuals, residuals)]
+    cells = [shortened(list(map(_cell, test.batch.table[name].take(worst))), 60) for name in names]
+    header = shortened(names, 40)
+    return (
+        [*header[:1], "Actual", "Predicted", "Residual", *header[1:]],
+        list(zip(*cells[:1], *figures, *cells[1:], strict=True)),
+    )
 
 
 def _cell(cell: pa.Scalar) -> str:
     if pa.types.is_timestamp(cell.type) and cell.is_valid:
         return dates.show(cell.value / dates.MICROSECONDS_PER_DAY)
     value = cell.as_py()
-    return as_in_data(value) if isinstance(value, float | None) else str(value)[:60]
+    return as_in_data(value) if isinstance(value, float | None) else str(value)

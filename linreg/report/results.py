@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from linreg.base.errors import in_order
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
 from linreg.model.fitted import Model
 from linreg.report.columns import target_scale
+from linreg.report.fates import column_fates
 from linreg.schema.dates import show
 from linreg.summaries.ingest import Ingested
 
 if TYPE_CHECKING:  # `fit` should not wait for these to load
     from linreg.training.backtest import Backtest
+    from linreg.training.holdout import SplitErrors
     from linreg.training.review import Review
     from linreg.training.run import Run
     from linreg.training.staleness import Night
@@ -26,6 +29,27 @@ Result = dict[str, Any]
 def _plain(result: Result) -> Result:
     """Of built-in types only, with None for an undefined number."""
     return dict(json.loads(to_json(result)))
+
+
+def _solved(fit: Fit) -> Result:
+    return {
+        "status": fit.status,
+        "seconds": fit.seconds,
+        "passes": fit.last.passes,
+        **fit.solution.pace._asdict(),
+        "epochs": fit.last.passes,
+        "gap": None if fit.status == "diverged" else fit.last.gap,
+    }
+
+
+def _measured(fit: Fit, errors: "SplitErrors") -> Result:
+    return _solved(fit) | {
+        "train_rmse": errors.train.rmse,
+        "test_rmse": errors.test.rmse,
+        "test_mae": errors.test.mae,
+        "test_r2": errors.test.r2,
+        **fit.solution.details,
+    }
 
 
 def _explained(model: Model) -> Result:
@@ -71,12 +95,7 @@ def fitted(fit: Fit) -> Result:
             "passes": fit.last.passes,
             **({"l1": problem.l1, "l2": problem.l2} if problem.l1 or problem.l2 else {}),
             **fit.solution.details,
-            "notices": [
-                *fit.prepared.notices,
-                *fit.notices,
-                *fit.error_notices,
-                *uncentred * (not problem.design.intercept),
-            ],
+            "notices": in_order([*fit.all_notices, *uncentred * (not problem.design.intercept)]),
         }
     )
 
@@ -93,24 +112,10 @@ def _data_facts(ingested: Ingested, model_rows: int = 0) -> Result:
 
 
 def compared(run: "Run") -> Result:
-    from linreg.report.story import column_fates
-
     evaluation, baseline = run.evaluation, run.evaluation.baseline
     seasonal = evaluation.seasonal
     solvers = {
-        name: {
-            "status": fit.status,
-            "seconds": fit.seconds,
-            "passes": fit.last.passes,
-            "gap": None if fit.status == "diverged" else fit.last.gap,
-            "train_rmse": errors.train.rmse,
-            "test_rmse": errors.test.rmse,
-            "test_mae": errors.test.mae,
-            "test_r2": errors.test.r2,
-            **fit.solution.details,
-        }
-        for name, fit in evaluation.fits.items()
-        for errors in [evaluation.errors[name]]
+        name: _measured(fit, evaluation.errors[name]) for name, fit in evaluation.fits.items()
     }
     return _plain(
         {
@@ -128,7 +133,7 @@ def compared(run: "Run") -> Result:
             "selected": evaluation.selected.solver,
             "columns": dict(column_fates(run.ingested.schema, run.refitted.model.design)),
             **_explained(run.refitted.model),
-            "notices": run.notices,
+            "notices": in_order(run.notices),
         }
     )
 
@@ -151,24 +156,20 @@ def blocked(
         "decision": "blocked",
         "reason": review.reason,
         "command": command,
-        "notices": [*map(str, review.findings), *review.notices, *ingested.notices],
+        "notices": [*map(str, review.findings), *in_order([*review.notices, *ingested.notices])],
     }
 
 
 def diverged(
     name: str, run_id: str, ingested: Ingested, fits: list[Fit], reason: str, report: Path
 ) -> Result:
-    unknown = dict.fromkeys(("gap", "train_rmse", "test_rmse", "test_mae", "test_r2"))
-    solvers = {
-        fit.solver: {"status": fit.status, "seconds": fit.seconds, "passes": fit.last.passes}
-        | unknown
-        for fit in fits
-    }
+    unknown = dict.fromkeys(("train_rmse", "test_rmse", "test_mae", "test_r2"))
+    solvers = {fit.solver: _solved(fit) | unknown for fit in fits}
     return _without_model(name, run_id, ingested, report) | {
         "solvers": _plain(solvers),
         "decision": "failed",
         "reason": reason,
-        "notices": [*ingested.notices, *(notice for fit in fits for notice in fit.notices)],
+        "notices": in_order([*ingested.notices, *(note for fit in fits for note in fit.notices)]),
     }
 
 
@@ -195,6 +196,6 @@ def replayed(backtest: "Backtest", report: Path) -> Result:
             "train_options": backtest.options,
             "periods": [show(start) if is_date else start for start in backtest.starts.tolist()],
             "report": str(report),
-            "notices": backtest.notices,
+            "notices": in_order(backtest.notices),
         }
     )

@@ -1,17 +1,15 @@
 """What a run has to say, in words and rows that any medium can show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from linreg.base.errors import listed, number
-from linreg.model.pieces import basis_columns
-from linreg.report.columns import target_scale
+from linreg.base.errors import Caution, counted, in_order, number
+from linreg.fitting import Fit
+from linreg.report import typical
+from linreg.report.columns import importances
 from linreg.report.formatting import gap, markdown, seconds
-from linreg.schema.columns import Column
-from linreg.terms.bases import Curve
-from linreg.terms.design import Design
-from linreg.terms.schema import Schema
 from linreg.training.backtest import Backtest
 from linreg.training.holdout import Evaluation, SplitErrors
 from linreg.training.run import Run
@@ -24,11 +22,12 @@ HEADLINES = {
     "blocked": "Blocked by a data check",
     "failed": "The run failed",
 }
+PACE_HEADER = ("learning rate", "batch size", "epochs")
 COMPARISON_HEADER = (
     "solver",
     "status",
+    *PACE_HEADER,
     "time",
-    "passes",
     "gap",
     "train RMSE",
     "test RMSE",
@@ -36,51 +35,133 @@ COMPARISON_HEADER = (
     "test R²",
 )
 POLICY_HEADER = ("policy", "next-period RMSE", "against the best", "worst period", "periods won")
+_LEADING_SHARE, _FEW_ROWS = 0.8, 30
 
 
-def verdict(run: Run) -> list[str]:
+class Rival(NamedTuple):
+    name: str
+    rmse: float
+    remark: str
+
+
+def _against(ours: float, theirs: float) -> str:
+    change = ours / theirs - 1 if theirs else 0.0
+    if abs(change) < 0.005:
+        return "about the same"
+    size = "over 99%" if change < -0.995 else f"{abs(change):.0%}"
+    return f"{size} {'less' if change < 0 else 'more'}"
+
+
+def summary(run: Run) -> list[str]:
+    """How good the model is, and what drives it, for someone who knows no statistics."""
+    evaluation, model = run.evaluation, run.refitted.model
+    ours, mean = evaluation.selected_errors.test, evaluation.baseline.test
+    told = [
+        f"On rows that it had not seen, the model misses {model.design.target} by "
+        f"{number(ours.mae, 3)} on average; guessing the mean misses by {number(mean.mae, 3)}."
+    ]
+    if ours.r2 > 0.005 and model.design.intercept:
+        share = "over 99%" if ours.r2 > 0.995 else f"{ours.r2:.0%}"
+        told.append(f"It explains {share} of the variation.")
+    leading, total = [], 0.0
+    for each in (
+        importances(model, 3, typical.effects(model, evaluation)) if ours.rmse < mean.rmse else ()
+    ):
+        if total < _LEADING_SHARE and each.share:
+            leading.append(each)
+            total += each.share
+    if leading:
+        first, *others = (each.column for each in leading)
+        way = {1: "raises", -1: "lowers"}.get(leading[0].sign)
+        is_alone = not any(first in names for names in typical.in_step(model, evaluation))
+        how = f" (more of it {way} the prediction)" if way and is_alone else ""
+        then = f", then {' and '.join(others)}" if others else ""
+        told.append(f"What matters most is {first}{how}{then}.")
+    return told
+
+
+def rivals(run: Run) -> list[Rival]:
+    """The model's held-out error, and that of each simpler way."""
     evaluation = run.evaluation
     ours, mean = evaluation.selected_errors.test, evaluation.baseline.test
-    change = ours.rmse / mean.rmse - 1 if mean.rmse else 0.0
-    return [
-        f"The {evaluation.selected.solver} model was chosen, because {evaluation.why}.",
-        f"On {evaluation.test.moments.rows:,} held-out rows its RMSE is {number(ours.rmse)}, "
-        f"{abs(change):.1%} {'below' if change < 0 else 'above'} the {number(mean.rmse)} of "
-        f"predicting the mean; R² is {number(ours.r2, 3)}.",
-        *_of_time(run),
-        run.decision.reason,
-    ]
+    interval = f"95% interval {number(ours.rmse_low)} to {number(ours.rmse_high)}"
+    r2 = f"{'uncentred ' * (not evaluation.test.design.intercept)}R² {number(ours.r2, 3)}"
+    found = [Rival("This model", ours.rmse, f"{interval}; MAE {number(ours.mae)}; {r2}")]
+    if (paired := run.decision.comparison) and paired.measure == "RMSE":
+        remark = f"{paired.change:+.1%} against champion, on {paired.rows:,} rows that neither saw"
+        found.append(Rival("The champion until then", paired.champion, remark))
+    if seasonal := evaluation.seasonal:
+        remark = f"the model errs {_against(seasonal.model_rmse, seasonal.rmse)}"
+        found.append(Rival(seasonal.name.capitalize(), seasonal.rmse, remark))
+    remark = f"the model errs {_against(ours.rmse, mean.rmse)}"
+    return [*found, Rival("Predicting the mean", mean.rmse, remark)]
 
 
-def _of_time(run: Run) -> Iterator[str]:
-    schema, seasonal = run.evaluation.selected.prepared.schema, run.evaluation.seasonal
-    if half_life := schema.shape.half_life:
-        unit = "days" if schema.column(str(schema.time)).kind == "date" else f"in {schema.time}"
-        yield f"A row's weight halves every {half_life:g} {unit}."
-    if seasonal and str(seasonal) not in run.decision.reason:
-        yield str(seasonal)
+def doubts(evaluation: Evaluation, coverage: Mapping[float, float]) -> list[Caution]:
+    """What the held-out rows give reason to warn of."""
+    return list(map(Caution, _doubts(evaluation, coverage)))
+
+
+def _doubts(evaluation: Evaluation, coverage: Mapping[float, float]) -> Iterator[str]:
+    errors, rows = evaluation.selected_errors, len(evaluation.test.rows)
+    if evaluation.seasonal and evaluation.seasonal.wins:
+        yield str(evaluation.seasonal)
+    if (
+        errors.test.rmse >= evaluation.baseline.test.rmse > 0
+        and not evaluation.selected.is_student_t
+    ):
+        yield "The model does no better than predicting the mean, so its effects say little."
+    elif errors.test.rmse_low > 1.5 * errors.train.rmse > 1e-6 * evaluation.baseline.train.rmse:
+        yield (
+            f"The held-out error is {errors.test.rmse / errors.train.rmse:.1f} times that on the "
+            "training rows: the model overfits, or the held-out rows differ."
+        )
+    if rows < _FEW_ROWS:
+        yield f"Only {counted(rows, 'row')} could be held out, so the errors are rough."
+    elif (held := coverage.get(0.9, 1)) < 0.85 - 0.9 / rows**0.5:
+        yield f"The 90% intervals hold only {held:.0%} of the held-out rows."
+
+
+def choice(evaluation: Evaluation) -> str:
+    return f"The {evaluation.selected.solver} model was chosen, because {evaluation.why}."
+
+
+def weighting(evaluation: Evaluation) -> list[str]:
+    schema = evaluation.selected.prepared.schema
+    if not (half_life := schema.shape.half_life):
+        return []
+    unit = "days" if schema.column(str(schema.time)).kind == "date" else f"in {schema.time}"
+    return [f"A row's weight halves every {half_life:g} {unit}."]
+
+
+def solver_cells(fit: Fit) -> tuple[str, ...]:
+    """Its status, the cells under `PACE_HEADER`, its time and its gap."""
+    rate, batch = fit.solution.pace
+    return (
+        fit.status.replace("_", " "),
+        rate if isinstance(rate, str) else number(rate, 3),
+        "–" if batch is None else f"{batch:,}",
+        number(fit.last.passes, 3),
+        seconds(fit.seconds),
+        "–" if fit.status == "diverged" else gap(fit.last.gap),
+    )
+
+
+def error_cells(errors: SplitErrors) -> tuple[str, ...]:
+    sizes = (errors.train.rmse, errors.test.rmse, errors.test.mae)
+    return *(number(each, 5) for each in sizes), f"{errors.test.r2:.4f}".replace("nan", "–")
 
 
 def comparison_rows(evaluation: Evaluation) -> list[tuple[str, ...]]:
-    def figures(errors: SplitErrors) -> tuple[str, ...]:
-        sizes = (errors.train.rmse, errors.test.rmse, errors.test.mae)
-        return *(number(each, 5) for each in sizes), f"{errors.test.r2:.4f}".replace("nan", "–")
-
+    blank = ("",) * 6
     rows = [
-        (
-            name,
-            fit.status.replace("_", " "),
-            seconds(fit.seconds),
-            number(fit.last.passes),
-            "–" if fit.status == "diverged" else gap(fit.last.gap),
-            *figures(evaluation.errors[name]),
-        )
+        (name, *solver_cells(fit), *error_cells(evaluation.errors[name]))
         for name, fit in evaluation.fits.items()
     ]
-    rows.append(("mean baseline", "", "", "", "", *figures(evaluation.baseline)))
+    rows.append(("mean baseline", *blank, *error_cells(evaluation.baseline)))
     if seasonal := evaluation.seasonal:
         sizes = (number(seasonal.rmse, 5), number(seasonal.mae, 5))
-        rows.append((f"last {seasonal.season}", "", "", "", "", "–", *sizes, "–"))
+        rows.append((f"last {seasonal.season}", *blank, "–", *sizes, "–"))
     return rows
 
 
@@ -114,78 +195,9 @@ def advice(backtest: Backtest) -> str:
 
 
 def as_markdown(run: Run) -> str:
+    told = [run.decision.reason, *summary(run), choice(run.evaluation)]
     table = [COMPARISON_HEADER, ("---",) * len(COMPARISON_HEADER), *comparison_rows(run.evaluation)]
-    headline = f"**{HEADLINES[run.decision.outcome]}.** " + markdown(" ".join(verdict(run)))
+    headline = f"**{HEADLINES[run.decision.outcome]}.** " + markdown(" ".join(told))
     rows = "\n".join("| " + " | ".join(map(markdown, row)) + " |" for row in table)
-    notices = "\n".join(f"- {markdown(notice)}" for notice in run.notices[:20])
+    notices = "\n".join(f"- {markdown(notice)}" for notice in in_order(run.notices)[:20])
     return f"{headline}\n\n{rows}\n\n{notices}"
-
-
-def column_fates(schema: Schema, design: Design) -> list[tuple[str, str]]:
-    """What became of each column."""
-    uses: dict[str, list[str]] = {column.name: [] for column in schema.columns}
-    scale = f", fitted as {target_scale(design)}" * design.shape.log_target
-    roles = [
-        (schema.target, "target" + scale),
-        (schema.weight, "row weight"),
-        (schema.time, "time"),
-        (None if schema.by is None else schema.categories[schema.by].name, "a model for each"),
-    ]
-    for name, role in (*roles, *((name, "key") for name in schema.key)):
-        if name:
-            uses[name].append(role)
-    kinds = {column.name: column for column in schema.columns}
-    for name, use in (*_term_uses(design, kinds), *_pairs(design)):
-        if use not in uses[name] and (name not in design.required or "left out" not in use[:8]):
-            uses[name].append(use)
-    unused = {name: f"left out: {kinds[name].reason}" for name in schema.unusable}
-    return [(name, "; ".join(used) or unused.get(name, "not used")) for name, used in uses.items()]
-
-
-def _unit(column: Column) -> str:
-    return "seconds" if ":" in column.format.unit else column.format.unit
-
-
-def _term_uses(design: Design, columns: dict[str, Column]) -> Iterator[tuple[str, str]]:
-    incomplete = set(design.incomplete.tolist())
-    alone = (basis.axes[0] for basis in design.shape.bases if not basis.axes[1:])
-    curved = {axis.number for axis in alone if isinstance(axis, Curve)}
-    for at, term in enumerate(design.numbers):
-        for name in term.columns:
-            column = columns[name]
-            plain = {"date": "date, as days since 1970", "boolean": "true or false"}.get(
-                column.kind, "number"
-            )
-            use = (
-                plain + (f" in {unit}" if (unit := _unit(column)) else "")
-                if term.name == name
-                else f"in {term.name}"
-            ) + ", as a curve" * (at in curved)
-            if term.level is not None:
-                use = "in slopes by level"
-            elif not design.matters[0][at]:
-                use = _left_out(design.low[at] < design.high[at])
-            elif at in incomplete and at in curved:
-                use += "; missing values get an effect of their own and are flagged"
-            elif at in incomplete:
-                use += f"; missing values filled with {number(design.fills[at])} and flagged"
-            yield name, use
-    for term, count, matters in zip(
-        design.categories, design.level_counts, design.matters[1], strict=True
-    ):
-        for name in term.columns:
-            use = f"{'category' if term.name == name else term.name} of {count:,} levels"
-            yield name, use if matters else _left_out(count > 1)
-
-
-def _left_out(varies: bool) -> str:
-    return "left out by the search: no effect found" if varies else "left out: constant"
-
-
-def _pairs(design: Design) -> Iterator[tuple[str, str]]:
-    partners: dict[str, dict[str, None]] = {}
-    for basis in design.shape.bases:
-        names = basis_columns(design, basis)
-        for name in names if names[1:] else ():
-            partners.setdefault(name, {}).update({other: None for other in names if other != name})
-    return ((name, f"in a pair with {listed(list(each))}") for name, each in partners.items())

@@ -1,7 +1,7 @@
 """Results as tables for a terminal. Users' text is never read as markup."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from rich import box
@@ -9,14 +9,16 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from linreg.base.errors import number
+from linreg.base.errors import number, split_cautions
 from linreg.fitting import Fit
 from linreg.inference.coefficients import strongest
+from linreg.model.explanation import Effect
 from linreg.model.fitted import Model
 from linreg.report import columns, groups
-from linreg.report.formatting import p_value, printable
+from linreg.report.fates import by_fate
+from linreg.report.formatting import isolated_in_a_cell, p_value, printable
 
-_MOST_ROWS, _MOST_COLUMNS = 200, 25
+_MOST_ROWS, _MOST_COLUMNS, _MOST_NOTES = 200, 25, 8
 _MOST_LEVELS = 20  # more are folded into one line
 
 
@@ -32,28 +34,56 @@ def table(
     for at, title in enumerate(header):
         grid.add_column(line(title), justify="left" if at < left else "right", overflow="fold")
     for row in rows:
-        grid.add_row(*map(line, row), style="bold" if row[0] == bold else None)
+        cells = (Text(isolated_in_a_cell(printable(cell))) for cell in row)
+        grid.add_row(*cells, style="bold" if row[0] == bold else None)
     return grid
 
 
+def solver_table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    width: int,
+    *,
+    left: int = 2,
+    bold: str = "",
+) -> Table:
+    """Leaves out the lesser columns, rather than break figures in two."""
+    kept = {title: [row[at] for row in rows] for at, title in enumerate(header)}
+    for title in ("train RMSE", "test MAE", "gap", "test R²", "time"):
+        if sum(max(map(len, [*name.split(), *cells])) + 2 for name, cells in kept.items()) > width:
+            kept.pop(title, None)
+    is_tight = sum(max(map(len, [name, *cells])) + 2 for name, cells in kept.items()) > width
+    titles = [title.replace(" ", "\n") if is_tight else title for title in kept]
+    return table(titles, zip(*kept.values(), strict=True), left=left, bold=bold)
+
+
 def notes(notices: Iterable[str]) -> list[Text]:
-    return [line(f"Note: {notice}", "yellow") for notice in notices]
+    """Each once: all the warnings, and then the first few of the others."""
+    cautions, others = split_cautions(notices)
+    more = [f"{len(others) - _MOST_NOTES:,} more notes are in --json."] * (
+        len(others) > _MOST_NOTES
+    )
+    return [
+        *(line(f"Warning: {each}", "yellow") for each in cautions),
+        *(line(f"Note: {each}") for each in others[:_MOST_NOTES]),
+        *(line(each, "dim") for each in more),
+    ]
 
 
-def columns_view(fates: Sequence[tuple[str, str]]) -> list[Text]:
+def columns_view(fates: Sequence[tuple[str, str]], most: int = 40) -> list[Text]:
     """Columns with the same fate share a line."""
-    by_fate: dict[str, list[str]] = {}
-    for name, fate in fates:
-        by_fate.setdefault(fate, []).append(name)
-    lines = []
-    for fate, names in list(by_fate.items())[:40]:
-        more = f" and {len(names) - 12:,} more" if names[12:] else ""
-        lines.append(line(f"  {', '.join(names[:12])}{more}: {fate}", "dim"))
-    return lines
+    rows = [f"{names}: {fate}" for names, fate in by_fate(fates, 12)]
+    more = ["… and more, in --json."] * (len(rows) > most)
+    return [line(f"  {text}", "dim") for text in (*rows[:most], *more)]
 
 
-def importance_view(model: Model) -> list[RenderableType]:
-    rows, used = columns.importance_rows(model, _MOST_COLUMNS), len(model.design.required)
+def importance_view(
+    model: Model, most: int = _MOST_COLUMNS, effects: Mapping[str, Effect] | None = None
+) -> list[RenderableType]:
+    rows, used = (
+        [each.cells for each in columns.importances(model, most, effects)],
+        len(model.design.required),
+    )
     more = [f"{used - len(rows):,} more columns matter less; --json has all."] * (used > len(rows))
     remarks = (line(text, "dim") for text in (*more, *columns.scale_note(model.design)))
     return [table(columns.IMPORTANCE_HEADER, rows, left=3), *remarks, line("")] if rows else []
@@ -83,6 +113,8 @@ def _coefficients_view(fit: Fit) -> list[RenderableType]:
         rows.append((design.block_names[at], f"{count:,} levels", *[""] * 5))
     error = "robust std err" if known and known.robust else "std error"
     remarks = ["--json has each level's coefficient."] * bool(is_folded.any())
+    if named := [f"{each.category}={each.level}" for each in columns.references(design)]:
+        remarks.insert(0, f"Reference levels: {', '.join(named[:_MOST_COLUMNS])}.")
     if known and known.clusters:
         ways = " and ".join(f"{name} ({count:,})" for name, count in known.clusters.items())
         remarks.insert(0, f"Standard errors are clustered by {ways}.")
@@ -143,7 +175,7 @@ def fit_view(fit: Fit) -> RenderableType:
                 f"{name} {number(value, 6)}" for name, value in figures.items() if value == value
             )
         ),
-        *notes([*fit.prepared.notices, *fit.notices, *fit.error_notices]),
+        *notes(fit.all_notices),
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from linreg.base.arrays import Indices
-from linreg.base.errors import listed, quoted
+from linreg.base.errors import Caution, listed, quoted
 from linreg.solvers.problem import Problem
 from linreg.summaries.layout import FEATURES, TARGET
 from linreg.terms.design import Design
@@ -14,10 +14,10 @@ _MOST_DEPENDENCIES = 5
 
 def notices(problem: Problem) -> list[str]:
     return [
+        *map(Caution, _suspicious_fit(problem)),
+        *map(Caution, _dependencies(problem)),
         *_constant_columns(problem),
-        *_dependencies(problem),
         *_groups(problem),
-        *_suspicious_fit(problem),
     ]
 
 

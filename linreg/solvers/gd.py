@@ -7,7 +7,7 @@ import numpy as np
 
 from linreg.base.settings import Tuning
 from linreg.solvers.coordinates import Coordinates
-from linreg.solvers.problem import Problem, Progress, Solution
+from linreg.solvers.problem import Pace, Problem, Progress, Solution
 
 _MOST_STEPS = 10_000
 
@@ -31,7 +31,7 @@ def solve(problem: Problem, tuning: Tuning) -> Solution:
             theta = theta - rate * space.whitened(factor, point)
         else:
             theta = theta - rate * space.pull(factor.gradient(point))
-    return _within_reach(progress)
+    return _within_reach(progress, Pace(float(rate), problem.moments.rows))
 
 
 def _proximal(problem: Problem, tuning: Tuning) -> Solution:
@@ -51,12 +51,12 @@ def _proximal(problem: Problem, tuning: Tuning) -> Solution:
         moved = np.sign(moved) * np.maximum(np.abs(moved) - thresholds, 0)
         run = 0 if (ahead - moved) @ (moved - point) > 0 else run + 1  # uphill: drop momentum
         point, ahead = moved, moved + run / (run + 3) * (moved - point)
-    return _within_reach(progress)
+    return _within_reach(progress, Pace(float(rate), problem.moments.rows))
 
 
-def _within_reach(progress: Progress) -> Solution:
+def _within_reach(progress: Progress, pace: Pace) -> Solution:
     """Steps are cheap, so descent goes on far past the point at which it counts as converged."""
-    solution = progress.solution()
+    solution = progress.solution(pace)
     if progress.gap <= 1e-5:
         solution.status = "converged"
     return solution

@@ -122,6 +122,13 @@ class Step(NamedTuple):
     gap: float
 
 
+class Pace(NamedTuple):
+    """How a solver stepped, whether it was told to or chose so."""
+
+    learning_rate: float | str | None = None  # or the name of its schedule
+    batch_size: int | None = None
+
+
 @dataclass
 class Solution:
     status: Status
@@ -130,6 +137,7 @@ class Solution:
     coefficients: Floats | None = None  # where they are more exact than the point can hold
     details: dict[str, float] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+    pace: Pace = field(default_factory=Pace)
 
 
 def information_criteria(log_likelihood: float, parameters: float, rows: int) -> dict[str, float]:
@@ -170,9 +178,9 @@ class Progress:
         checkpoint(doing)
         return self.status != "not_converged"
 
-    def solution(self) -> Solution:
+    def solution(self, pace: Pace | None = None) -> Solution:
         steps = self._steps
         if len(steps) > _TRACE_POINTS:
             kept = np.unique(np.geomspace(1, len(steps), _TRACE_POINTS).round().astype(int) - 1)
             steps = [steps[at] for at in kept]
-        return Solution(self.status, self._point, steps)
+        return Solution(self.status, self._point, steps, pace=pace or Pace())

@@ -14,7 +14,7 @@ from linreg.base.kernels import vector_kernel
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Tuning
 from linreg.solvers.coordinates import Coordinates
-from linreg.solvers.problem import Problem, Progress, Solution, UnsupportedError
+from linreg.solvers.problem import Pace, Problem, Progress, Solution, UnsupportedError
 from linreg.terms.row_map import absorbed_codes
 from linreg.terms.rows import Rows
 
@@ -36,6 +36,7 @@ def descend(problem: Problem, tuning: Tuning, name: str, batch_size: int | None)
     progress = Progress(problem, name, tolerance=slack * min(2e-5, 0.1 * size / count))
     batch = batch_size or int(np.clip(count // (1000 * size), 32, 256))
     descent = _Descent(problem, tuning, min(batch, count))
+    pace = Pace(tuning.learning_rate or "1/t", min(batch, count))
     random = np.random.default_rng(tuning.seed)
     progress.record(descent.point(), 0)
     caution = 1.0
@@ -50,14 +51,14 @@ def descend(problem: Problem, tuning: Tuning, name: str, batch_size: int | None)
             if next_look <= done < count and (epoch == 0 or progress.gap > 1):
                 progress.record(descent.point(), epoch + done / count)
                 if progress.status == "diverged":
-                    return progress.solution()
+                    return progress.solution(pace)
                 if progress.gap > 20 * size / descent.clock and done < count / 2:
                     descent.clock = descent.least_clock + size / progress.gap
                 next_look = done + max(descent.clock, done / 4)
         if progress.record(descent.point(), epoch + 1):
             break
         caution = caution * 2 if progress.gap > before else max(1, caution * 0.8)
-    return progress.solution()
+    return progress.solution(pace)
 
 
 class _Descent:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from linreg.base.errors import InputError, counted, listed, quoted
+from linreg.base.errors import Caution, InputError, counted, listed, quoted
 from linreg.schema.guessing import MIXED
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.moments import Moments
@@ -14,10 +14,16 @@ from linreg.terms.design import similar_groups
 from linreg.terms.nodes import Within
 from linreg.terms.schema import Schema
 
+_MANY_LEFT_OUT = 0.1  # of the rows that are kept
+
 
 def notices_of(dataset: Dataset, schema: Schema, summary: Summary) -> list[str]:
-    rows = [f"Left out {counted(count, 'row')} {why}." for why, count in summary.left_out.items()]
-    rows += [notice for source in dataset.sources for notice in source.notices]
+    many = _MANY_LEFT_OUT * sum(piece.rows for piece in summary.slices)
+    rows = [
+        (Caution if count > many else str)(f"Left out {counted(count, 'row')} {why}.")
+        for why, count in summary.left_out.items()
+    ]
+    rows += [Caution(notice) for source in dataset.sources for notice in source.notices]
     return [*rows, *_column_notices(schema)]
 
 

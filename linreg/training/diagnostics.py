@@ -25,6 +25,7 @@ from linreg.terms.rows import Rows
 from linreg.training.holdout import Evaluation
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
+_WIDEST_REFIT = 1000  # dense coefficients; each fold costs a factor
 
 
 class LearningPoint(NamedTuple):
@@ -47,6 +48,7 @@ class Diagnostics:
     coverage: dict[float, float]
     residuals: Floats  # of the held-out sample
     worst_groups: list[Group]
+    is_too_wide: bool  # for folds and a learning curve
 
 
 def refit(design: Design, moments: Moments, l1: float, l2: float) -> Floats:
@@ -62,23 +64,17 @@ def refit(design: Design, moments: Moments, l1: float, l2: float) -> Floats:
 
 def diagnose(evaluation: Evaluation) -> Diagnostics:
     model, test = evaluation.selected.model, evaluation.test
-    residuals, refits = test.residuals(evaluation.selected), _Refits(evaluation)
+    residuals = test.residuals(evaluation.selected)
+    is_too_wide = evaluation.selected.prepared.problem.factor.width > _WIDEST_REFIT
     # Groups are not summarised by fold.
-    folds = [] if model.groups else list(refits.folds)
-    fold_rmse = [
-        refits.rmse([other for other in folds if other != fold], [fold])[0]
-        for fold in (folds if folds[1:] else ())
-    ]
-    learning = [
-        LearningPoint(sum(refits.folds[fold].rows for fold in seen), *refits.rmse(seen, seen, None))
-        for seen in (folds[: count + 1] for count in range(len(folds)))
-    ]
+    refits = None if model.groups or is_too_wide else _Refits(evaluation)
+    fold_rmse, learning = refits.errors() if refits else ([], [])
     coverage = {}
     for level in LEVELS if model.has_intervals else ():
         lower, upper = model.bounds(test.rows, level).T
         coverage[level] = float(np.mean((lower <= test.rows.target) & (test.rows.target <= upper)))
     return Diagnostics(
-        fold_rmse, learning, coverage, residuals, _worst_groups(evaluation, residuals)
+        fold_rmse, learning, coverage, residuals, _worst_groups(evaluation, residuals), is_too_wide
     )
 
 
@@ -88,6 +84,19 @@ class _Refits:
     def __init__(self, evaluation: Evaluation) -> None:
         self._evaluation, self._prepared = evaluation, evaluation.selected.prepared
         self.folds: dict[int, Moments] = self._prepared.train.by("fold")
+
+    def errors(self) -> tuple[list[float], list[LearningPoint]]:
+        """Each fold's, and the learning curve."""
+        folds = list(self.folds)
+        fold_rmse = [
+            self.rmse([other for other in folds if other != fold], [fold])[0]
+            for fold in (folds if folds[1:] else ())
+        ]
+        learning = [
+            LearningPoint(sum(self.folds[fold].rows for fold in seen), *self.rmse(seen, seen, None))
+            for seen in (folds[: count + 1] for count in range(len(folds)))
+        ]
+        return fold_rmse, learning
 
     def rmse(self, training: list[int], *scored: list[int] | None) -> list[float]:
         """On each list of folds. None stands for the held-out rows."""

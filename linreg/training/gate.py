@@ -58,6 +58,7 @@ class Decision:
     changes: list[Change] = field(default_factory=list)
     has_shrunk: bool = False  # most of the champion's rows are gone, perhaps by mistake
     basis: "Basis | None" = None
+    version: int | None = None  # the number that the model has, or is about to get
 
 
 class Basis(NamedTuple):

@@ -48,9 +48,10 @@ class Review:
         """Why the run is blocked."""
         more = f" And {len(self.findings) - 5} more." if self.findings[5:] else ""
         told = " ".join(f"{finding}." for finding in self.findings[:5])
-        return (
-            f"{told}{more} {self.advice}, train with `accept={shlex.quote(self.findings[0].file)}`"
-        )
+        files = list(dict.fromkeys(finding.file for finding in self.findings))
+        named = " ".join(f"`accept={shlex.quote(file)}`" for file in files)
+        how = f"`accept` for each of the {len(files)} files" if files[5:] else named
+        return f"{told}{more} {self.advice}, train with {how}"
 
     def next_ledger(self, run: Run) -> Ledger | None:
         """None if the old one stands: a table cut short must not become what is normal."""

@@ -2,11 +2,9 @@
 
 import contextlib
 import json
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
 
 import msgspec
 from mlflow.entities import Experiment as Entity
@@ -21,7 +19,7 @@ from linreg_tasks.store import Store, all_pages
 from linreg_tasks.workspace import is_dead
 
 OWNER = "linreg.owner"
-COEFFICIENTS = "linreg.coefficients"
+COEFFICIENTS, EFFECTS = "linreg.coefficients", "linreg.effects"
 _LEDGER_RUN = "linreg.ledger"
 _CHECKS, _LEDGER_FILE = "checks", "ledger.msgpack"
 _VOLATILE = "linreg.volatile"
@@ -61,17 +59,17 @@ class Experiment:
         return notices
 
     def parent_runs(self) -> list[Run]:
+        if runs := self.decided_runs():
+            return runs
+        raise InputError(f"there is no run of a model named {quoted(self.name)}")
+
+    def decided_runs(self, latest: int | None = None) -> list[Run]:
         """The runs that came to a decision, oldest first."""
-        found = self._entity()
-        runs = found and all_pages(
-            self._client.search_runs,
-            [found.experiment_id],
-            "tags.decision != '' and attributes.status != 'KILLED'",
-            order_by=["start_time ASC"],
-        )
-        if not runs:
-            raise InputError(f"there is no run of a model named {quoted(self.name)}")
-        return runs
+        if (found := self._entity()) is None:
+            return []
+        asked = [found.experiment_id], "tags.decision != '' and attributes.status != 'KILLED'"
+        search = partial(self._client.search_runs, *asked, order_by=["start_time DESC"])
+        return list(search(max_results=latest) if latest else all_pages(search))[::-1]
 
     def ledger(self) -> Ledger | None:
         """What the last accepted run saw, if there was one."""
@@ -147,18 +145,3 @@ class Experiment:
 
 def show_time(milliseconds: int) -> str:
     return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M} UTC"
-
-
-def summary_of(run: Run) -> dict[str, Any]:
-    tags, metrics = run.data.tags, run.data.metrics
-    coefficients = {}
-    with contextlib.suppress(ValueError):  # the first release could mask part of the JSON
-        coefficients = json.loads(tags.get(COEFFICIENTS, "{}"))
-    return {
-        "started": show_time(run.info.start_time),
-        "decision": tags["decision"],
-        "version": tags.get("version", ""),
-        "test_rmse": metrics.get("test_rmse", math.nan),
-        "baseline_rmse": metrics.get("baseline_rmse", math.nan),
-        "coefficients": coefficients,
-    }

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from prefect import get_run_logger
 
-from linreg.base.errors import InputError, ServiceError, quoted
+from linreg.base.errors import Caution, InputError, ServiceError, quoted
 from linreg.base.parallel import checkpoint
 from linreg.base.storage import writing
 from linreg.fitting import Fit
 from linreg.report import formatting, pages, story
+from linreg.report.fates import column_fates
 from linreg.summaries import ingest as ingestion
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested
@@ -75,7 +76,7 @@ def features(ingested: Ingested, checked: Review, registry: Registry, settings: 
             notes = shape_notes.read(experiment, gate.specification(ingested.schema, settings))
     choice = reshaping.propose(ingested, settings, checked.similar_levels, champion, notes)
     prepared = choice.prepared
-    fates = story.column_fates(ingested.schema, prepared.problem.design)
+    fates = column_fates(ingested.schema, prepared.problem.design)
     _say("\n".join([*(f"{name}: {fate}" for name, fate in fates[:200]), *prepared.notices]))
     return choice
 
@@ -137,6 +138,7 @@ def decide(
         evaluation, identity.specification, champion, identical, deleted, refitted
     )
     decision = replace(decision, reason=f"{decision.reason} {choice.remark}".strip(), basis=basis)
+    decision = replace(decision, version=identical or basis.newest + 1)
     if evaluation.seasonal and evaluation.seasonal.wins:
         decision = replace(decision, reason=f"{decision.reason} {evaluation.seasonal}")
     _say(f"{decision.outcome}: {decision.reason}")
@@ -213,14 +215,20 @@ def track(
             champion = registry.champion_version()
             version, decision = registry.carry_out(run, identity, parent)
             is_carried_out, champion = True, version if decision.outcome == "promoted" else champion
-            if decision is not run.decision:
-                run, champion = replace(run, decision=decision), registry.champion_version()
+            has_lost = decision is not run.decision
+            if has_lost or version != decision.version:
+                run = replace(run, decision=replace(decision, version=version))
+                champion = registry.champion_version()
                 _write_report(run, folder)
                 files.upload(folder)
                 description = story.as_markdown(run)[:5000]
                 experiment.store.client.set_tag(parent.run_id, tracking.DESCRIPTION, description)
             # Only now, so that a search whose model had no fair chance is made again.
-            elif choice.notes and gate.have_converged(run.evaluation.selected, run.refitted):
+            if (
+                not has_lost
+                and choice.notes
+                and gate.have_converged(run.evaluation.selected, run.refitted)
+            ):
                 shape_notes.write(experiment, choice.asked, choice.notes)
             tracking.log_decision(
                 experiment, parent.run_id, decision.outcome, decision.reason, version
@@ -228,7 +236,9 @@ def track(
     except ServiceError as error:
         if not is_carried_out:
             raise
-        run.notices.append(f"The decision was carried out, but its run was left open: {error}.")
+        run.notices.append(
+            Caution(f"The decision was carried out, but its run was left open: {error}.")
+        )
     return Tracked(run, parent.run_id, version, champion, _tidy(folder, files))
 
 

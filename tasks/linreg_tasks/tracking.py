@@ -13,15 +13,16 @@ import pyarrow as pa
 import pyarrow.csv as pacsv
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunInfo, RunTag
 
-from linreg.base.errors import redact
+from linreg.base.errors import in_order, redact
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
 from linreg.inference.coefficients import readable, strongest
 from linreg.report import groups, story
-from linreg.report.formatting import spreadsheet_text
+from linreg.report.formatting import shortened, spreadsheet_text
+from linreg.report.history import Outlines
 from linreg.training.holdout import SplitErrors
 from linreg.training.run import Run
-from linreg_tasks.experiment import COEFFICIENTS, OWNER, Experiment
+from linreg_tasks.experiment import COEFFICIENTS, EFFECTS, OWNER, Experiment
 from linreg_tasks.faults import STORE_ERRORS, CancelledError
 from linreg_tasks.workspace import owner
 
@@ -90,7 +91,7 @@ def write_tables(run: Run, folder: Path) -> None:
         "reason": decision.reason,
         "comparison": decision.comparison and decision.comparison._asdict(),
         "coefficient_changes": [change._asdict() for change in decision.changes],
-        "notices": run.notices,
+        "notices": in_order(run.notices),
     }
     (folder / "decision.json").write_bytes(to_json(facts))
 
@@ -138,6 +139,7 @@ def log_run(
 def run_tags(run: Run) -> dict[str, str]:
     main = strongest(_coefficients(run), 20).to_pylist()
     main = [row for row in main if math.isfinite(row["coefficient"])]
+    terms = shortened([row["term"] for row in main], 80)
     snapshots = dict.fromkeys(each.snapshot for each in run.ingested.sources if each.snapshot)
     return {
         **({"data_snapshot": _fitted("; ".join(snapshots))} if snapshots else {}),
@@ -145,8 +147,10 @@ def run_tags(run: Run) -> dict[str, str]:
         "selected": run.evaluation.selected.solver,
         "data_fingerprint": run.ingested.fingerprint(),
         COEFFICIENTS: json.dumps(
-            {row["term"][:80]: row["coefficient"] for row in main}, ensure_ascii=False
+            {term: row["coefficient"] for term, row in zip(terms, main, strict=True)},
+            ensure_ascii=False,
         ),
+        EFFECTS: Outlines.of(run.refitted.model).to_text(),
     }
 
 

@@ -48,17 +48,16 @@ def test_the_report_and_both_uis_tell_the_story_in_the_users_words(workspace, pa
         [parent] = client.search_runs([experiment], "tags.decision = 'promoted'")
 
         page.goto(Path(terminal.split("Report: ")[1].strip()).resolve().as_uri())
-        assert page.locator("h2").all_inner_texts() == [
-            "Promoted to champion",
+        assert page.locator("h2[id]").all_inner_texts() == [
+            "Accuracy",
+            "What matters",
+            "How each column acts",
+            "Errors",
             "Solvers",
-            "Convergence",
-            "Generalisation",
-            "The model",
-            "Residuals",
             "The data",
         ]
-        expect(page.get_by_text(f"city={LEVEL}").first).to_be_visible()
-        expect(page.locator("svg text", has_text=f"predicted {TARGET}")).to_be_visible()
+        expect(page.get_by_text(LEVEL).first).to_be_visible()
+        expect(page.get_by_text(f"predicted {TARGET}").first).to_be_visible()
         assert page.locator("img, script").count() == 0
         page.set_viewport_size({"width": 360, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360

@@ -48,8 +48,8 @@ def test_the_size_is_bounded_in_rows_and_columns():
 )
 def test_degenerate_runs_get_a_whole_report(change):
     page = page_for(change(houses()))
-    assert page.count("<svg") == 6
-    assert "nan" not in page.lower().replace("dominant", "")
+    assert page.count("<svg") >= 8
+    assert "nan" not in page.lower()
 
 
 def test_names_cannot_command_a_terminal_or_a_spreadsheet():

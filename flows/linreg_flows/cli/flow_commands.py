@@ -6,29 +6,24 @@ import importlib
 import os
 import threading
 import time
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from filelock import Timeout
 
-from linreg.base.errors import InputError, ServiceError, number, redact
+from linreg.base.errors import InputError, ServiceError, redact
 from linreg.sources.databases.addresses import address_of
 from linreg.training.settings import Training, locations
 from linreg_flows.cli import process
-from linreg_flows.cli.output import progress, say, show, show_json
+from linreg_flows.cli.outcome import show_outcome
+from linreg_flows.cli.output import progress, say, show_json
 from linreg_flows.options import Scheduling, parse
 from linreg_flows.servers import prefect_api
 from linreg_flows.servers.child import ChildServer
 from linreg_tasks.environment import quieten_mlflow
 from linreg_tasks.workspace import Workspace
 
-if TYPE_CHECKING:
-    from linreg.training.run import Run
-    from linreg_flows.pipeline import Progress
-
-BLOCKED = 3
 _MLFLOW_PORT = 5000
 _STORES = [f"mlflow.store.{part}.sqlalchemy_store" for part in ("tracking", "model_registry")]
 
@@ -68,7 +63,7 @@ def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
                     say(f"The run finished, but {fault}")
                     status = 1
                     try:
-                        status = _show_outcome(reached, as_json)
+                        status = show_outcome(reached, as_json)
                     finally:
                         this.leave(status)
 
@@ -82,68 +77,7 @@ def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
                 raise
         finally:
             over.acquire()  # only one thread tells the outcome
-    return _show_outcome(reached, as_json)
-
-
-def _show_outcome(reached: "Progress", as_json: bool) -> int:
-    if as_json:
-        show_json(reached.result)
-    elif reached.run:
-        _show_run(reached.run, reached.result)
-    result = reached.result
-    if result["decision"] == "blocked":
-        say(f"Blocked: {result['reason']}")
-    if not reached.run:
-        say(f"Report: {os.path.relpath(result['report'], Path.cwd())}")
-        if result["stale"]:
-            say(result["stale_reason"])
-    if result["decision"] == "blocked":
-        say(f"If the data are right, accept them with:\n{result['command']}")
-        return BLOCKED
-    if reached.error:
-        raise reached.error
-    return 0
-
-
-def _show_run(run: "Run", result: dict[str, Any]) -> None:
-    from linreg.report import story, terminal
-
-    rows, files, solvers = result["rows"], result["files"], story.comparison_rows(run.evaluation)
-    line = terminal.line
-    version = f" Registered as version {result['version']}." * (result["decision"] != "unchanged")
-    show(
-        line(
-            f"{run.name}: {rows['train']:,} training rows, {rows['test']:,} held out, "
-            f"{rows['model']:,} in the final fit; "
-            f"files: {files['read']:,} read, {files['cached']:,} cached",
-            "bold",
-        ),
-        *terminal.columns_view(list(result["columns"].items())),
-        "",
-        *terminal.importance_view(run.refitted.model),
-        terminal.table(story.COMPARISON_HEADER, solvers, left=2, bold=result["selected"]),
-        "",
-        *terminal.notes(result["notices"]),
-        line(story.verdict(run)[0]),
-        line(f"{story.HEADLINES[run.decision.outcome]}. {run.decision.reason}{version}", "bold"),
-        *map(line, _aftermath(result)),
-        line(f"Report: {os.path.relpath(result['report'], Path.cwd())}"),
-    )
-
-
-def _aftermath(result: dict[str, Any]) -> Iterator[str]:
-    if live := result["live"]:
-        held = (
-            f", and its 90% intervals held {live['coverage']:.0%}"
-            if live["coverage"] is not None
-            else ""
-        )
-        rows, rmse = live["rows"], number(live["rmse"])
-        yield f"On {rows:,} new rows, version {live['champion']} had an RMSE of {rmse}{held}."
-    if result["stale"]:
-        yield result["stale_reason"]
-    if scored := result.get("predictions"):
-        yield f"Version {scored['version']} scored {scored['rows']:,} rows into {scored['output']}."
+    return show_outcome(reached, as_json)
 
 
 def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> None:

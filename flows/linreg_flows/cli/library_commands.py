@@ -42,9 +42,10 @@ def fit(options: dict[str, Any], output: Path | None, as_json: bool) -> int:
     if as_json:
         show_json(results.fitted(result))
     else:
-        from linreg.report import story, terminal
+        from linreg.report import terminal
+        from linreg.report.fates import column_fates
 
-        fates = story.column_fates(result.prepared.schema, result.model.design)
+        fates = column_fates(result.prepared.schema, result.model.design)
         show(terminal.fit_view(result), "Columns:", *terminal.columns_view(fates))
     if output and result.status == "diverged":
         say(f"Error: {solver} diverged, so {output} was not written")
@@ -169,5 +170,5 @@ def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> Non
         "",
         terminal.line(story.advice(result)),
         *terminal.notes(result.notices),
-        terminal.line(f"Chart: {output}"),
+        terminal.line(f"Report: {output}"),
     )

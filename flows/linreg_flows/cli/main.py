@@ -138,10 +138,11 @@ def report(name: str, run_id: str | None, output: Path | None, as_json: bool) ->
 
 @linreg.command()
 @click.argument("name")
+@click.option("-o", "--output", type=FILE, help="Where to write the HTML page.")
 @json_flag
-def history(name: str, as_json: bool) -> None:
-    """List a model's versions and its audit trail."""
-    _commands("registry").history(name, as_json)
+def history(name: str, output: Path | None, as_json: bool) -> None:
+    """List a model's versions and its audit trail, and write a page of its life."""
+    _commands("registry").history(name, output, as_json)
 
 
 @linreg.command()

@@ -2,15 +2,15 @@
 
 import contextlib
 import json
-import re
+import shutil
 import sys
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from linreg.base import parallel
-from linreg.base.errors import redact
-from linreg.report.formatting import printable
+from linreg.base.errors import in_order, redact
+from linreg.report.formatting import message_parts, printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -19,14 +19,9 @@ _LOG_EVERY_SECONDS = 3
 
 
 def as_flags(text: str) -> str:
-    """The library names a setting as `date_order` or `totals=drop`. Quoted text is the user's."""
-
-    def spell(match: re.Match[str]) -> str:
-        name, value = match.groups("")
-        gap = "=" if value.startswith("-") else " " * bool(value)
-        return f"--{name.replace('_', '-')}{gap}{value}" if name else match[0]
-
-    return re.sub(r"(?<!\w)'[^'\n]*'|`([a-z][a-z0-9_]*)(?:=([^`\n]+))?`", spell, text)
+    """With settings spelled as flags. A command keeps its backticks."""
+    parts = message_parts(text)
+    return "".join(f"`{part}`" if is_code and part[0] != "-" else part for part, is_code in parts)
 
 
 def say(message: str) -> None:
@@ -47,15 +42,19 @@ def show_json(result: dict[str, Any]) -> None:
     if "reason" in result:
         result = result | {"reason": as_flags(result["reason"])}
     if "notices" in result:
-        result = result | {"notices": list(map(as_flags, result["notices"]))}
+        result = result | {"notices": list(map(as_flags, in_order(result["notices"])))}
     with printing():
         print(json.dumps(result, allow_nan=False), flush=True)
+
+
+def width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 160
 
 
 def show(*parts: "RenderableType") -> None:
     from rich.console import Console
 
-    console = Console(width=None if sys.stdout.isatty() else 160)
+    console = Console(width=width())
     with console.capture() as captured:
         for part in parts:
             console.print(part, soft_wrap=hasattr(part, "plain"))  # so that paths can be copied

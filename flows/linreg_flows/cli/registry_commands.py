@@ -1,5 +1,6 @@
 """The commands that read or change what MLflow holds."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -9,9 +10,12 @@ from typing import Any
 from linreg.base.errors import InputError, number, quoted
 from linreg.base.storage import write_atomically
 from linreg.model.fitted import Model
+from linreg.report.history import history_page, stamped, with_history
 from linreg.training.settings import checked_name
+from linreg_flows.cli.outcome import report_line
 from linreg_flows.cli.output import say, show, show_json
-from linreg_tasks.experiment import show_time, summary_of
+from linreg_tasks import life
+from linreg_tasks.experiment import show_time
 from linreg_tasks.registry import Registry
 from linreg_tasks.store import open_store
 from linreg_tasks.workspace import Workspace
@@ -40,16 +44,16 @@ def load_registered(reference: str) -> Model:
         return registry.load(registry.version(chosen))
 
 
-def history(name: str, as_json: bool) -> None:
+def history(name: str, output: Path | None, as_json: bool) -> None:
     from linreg.report import results
-    from linreg_tasks import watching
 
     with _registry(name) as registry:
-        found, events = registry.require_versions(), registry.events()
-        champion, held = registry.champion_version(), registry.is_held()
-        nights = watching.nights(registry.experiment)
-        stale = watching.staleness(registry, nights)
-    live = list(map(results.live, nights))
+        found, past = registry.require_versions(), life.recalled(registry)
+    serving, stale = past.serving, past.stale
+    champion, held, events = serving.champion, serving.is_held, serving.events
+    live = list(map(results.live, past.nights))
+    output = output or Workspace.here().folder("reports") / f"{name}-history.html"
+    write_atomically(output, history_page(past).encode())
     versions: list[dict[str, Any]] = [
         {
             "version": int(each.version),
@@ -66,7 +70,7 @@ def history(name: str, as_json: bool) -> None:
     ]
     if as_json:
         state = {"name": name, "champion": champion, "held": held, "live": live}
-        state |= results.staleness(stale)
+        state |= results.staleness(stale) | {"report": str(output)}
         show_json(state | {"versions": versions, "events": list(map(asdict, events))})
         return
     from linreg.report.terminal import line, table
@@ -103,8 +107,10 @@ def history(name: str, as_json: bool) -> None:
         show(table(header_live, map(_live_row, live[-_LISTED:]), left=2))
     if stale:
         show(line(stale, "yellow"))
+    show(line(f"\n{serving.headline}.", "bold"), line(serving.why))
     if held:
         show(line(_hold_notice(name, champion), "yellow"))
+    show(line(report_line(output)))
 
 
 def _live_row(night: dict[str, Any]) -> tuple[str, ...]:
@@ -123,7 +129,7 @@ def _live_row(night: dict[str, Any]) -> tuple[str, ...]:
 def _hold_notice(name: str, version: int | None) -> str:
     return (
         "Training will not replace it until you run: "
-        f"linreg promote {name} {version} (or a later version)"
+        f"linreg promote {shlex.quote(name)} {version} (or a later version)"
     )
 
 
@@ -131,6 +137,7 @@ def move_champion(name: str, version: int | None, reason: str, as_json: bool) ->
     """To a version, or without one back to the previous champion."""
     with _registry(name) as registry:
         event = registry.rollback(reason) if version is None else registry.promote(version, reason)
+        life.restamp(registry, event)
     if as_json:
         show_json({"name": name, "champion": event.version, "held": event.holds, **asdict(event)})
         return
@@ -140,23 +147,21 @@ def move_champion(name: str, version: int | None, reason: str, as_json: bool) ->
 
 
 def report(name: str, run_id: str | None, output: Path | None, as_json: bool) -> None:
-    from linreg.report.pages import PastRun, with_history
-
     with _registry(name) as registry:
         store, runs = registry.experiment.store, registry.experiment.parent_runs()
-    chosen = next(
-        (run.info for run in runs[::-1] if run.info.run_id.startswith(run_id or "")), None
-    )
-    page = store.artifacts(chosen.artifact_uri).read("report.html") if chosen else None
+        past = life.recalled(registry, runs)
+    chosen = next((run for run in runs[::-1] if run.info.run_id.startswith(run_id or "")), None)
+    page = store.artifacts(chosen.info.artifact_uri).read(life.REPORT) if chosen else None
     if chosen is None or page is None:
         raise InputError(
             f"model {quoted(name)} has no report for run {quoted(run_id or runs[-1].info.run_id)}"
         )
     output = output or store.workspace.folder("reports") / f"{name}.html"
-    write_atomically(
-        output, with_history(page.decode(), [PastRun(**summary_of(run)) for run in runs]).encode()
-    )
+    text = stamped(page.decode(), past.serving, life.version_of(chosen))
+    write_atomically(output, with_history(text, past).encode())
     if as_json:
-        show_json({"name": name, "run_id": chosen.run_id, "runs": len(runs), "report": str(output)})
+        show_json(
+            {"name": name, "run_id": chosen.info.run_id, "runs": len(runs), "report": str(output)}
+        )
     else:
         print(output)
