@@ -93,6 +93,8 @@ def predict():
         f"memory {ours.gigabytes:.2f} GB against {theirs.gigabytes:.2f} GB; "
         f"the first round took {first}"
     )
+    ours, theirs = (Path(f"{name}.parquet").stat().st_size / 1e6 for name in ("ours", "theirs"))
+    note(f"files of {ours:.0f} MB against {theirs:.0f} MB")
 
 
 def scale():

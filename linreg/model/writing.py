@@ -131,8 +131,7 @@ def _write_typed(tables: Iterator[pa.Table], sink: Any, *, parquet: bool) -> Non
     first = next(tables)
     schema = first.schema
     if parquet:
-        # Dictionaries cost much and save little on measurements.
-        repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        repeating = [name for name in schema.names if _repeats(first[name])]
         writer = pq.ParquetWriter(sink, schema, use_dictionary=repeating, compression="snappy")
     else:
         schema = pa.schema([f.with_type(pa.string()) if is_text(f.type) else f for f in schema])
@@ -140,6 +139,14 @@ def _write_typed(tables: Iterator[pa.Table], sink: Any, *, parquet: bool) -> Non
     with writer:
         for table in chain([first], tables):
             writer.write_table(table if table.schema == schema else _cast(table, schema))
+
+
+def _repeats(cells: pa.ChunkedArray) -> bool:
+    """A dictionary halves a column of rounded numbers, and only costs time on unrounded ones."""
+    if cells.type not in (pa.float32(), pa.float64()):
+        return True
+    head = cells[:20_000].drop_null()
+    return bool(len(head.unique()) <= 0.95 * len(head))
 
 
 def _cast(table: pa.Table, schema: pa.Schema) -> pa.Table:

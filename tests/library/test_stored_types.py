@@ -5,7 +5,9 @@ import json
 import subprocess
 import sys
 from datetime import datetime
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -108,3 +110,12 @@ def test_only_a_terminal_gets_control_characters_spelled_out(is_terminal, monkey
     writing.write([pa.table({"a\x07": ["é\x1b[2J\x9b"]})], None)
     expected = "a\\x07\né\\x1b[2J\\x9b\n" if is_terminal else "a\x07\né\x1b[2J\x9b\n"
     assert out.buffer.getvalue().decode() == expected
+
+
+def test_parquet_output_is_no_larger_than_usual():
+    numbers = np.random.default_rng(0).normal(size=(30_000, 3))
+    table = pa.table({"a": numbers[:, 0].round(2), "b": numbers[:, 1].round(3), "c": numbers[:, 2]})
+    writing.write([table], Path("ours.parquet"))
+    pq.write_table(table, "usual.parquet")
+    assert pq.read_table("ours.parquet") == table
+    assert Path("ours.parquet").stat().st_size <= Path("usual.parquet").stat().st_size
