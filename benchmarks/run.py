@@ -28,6 +28,7 @@ def main() -> None:
     import library
     import nightly
     import panels
+    import serving
     import shapes
     import workers
     from harness import SEED
@@ -54,6 +55,7 @@ def main() -> None:
         *(library.summary_cost, library.calls, commands.every_command, intervals.coverage),
         *(forecasts.forecasts_development, forecasts.forecasts_aside, forecasts.shaped_night),
         panels.fixed_effects,
+        *(serving.one_row, serving.explanation, serving.requests, serving.exports),
     ]
     by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
     if unknown := set(sys.argv[1:]) - set(by_name):

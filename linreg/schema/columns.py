@@ -137,6 +137,8 @@ def is_flat(kind: pa.DataType) -> bool:
 
 def _numbers(cells: pa.Array, column: Column, decimal: str | None) -> Typed:
     form = column.format
+    if cells.type == pa.float64() and not form.missing:
+        return cells, None
     if pa.types.is_duration(cells.type):
         return pc.divide(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6), None
     if is_text(cells.type) or pa.types.is_temporal(cells.type):

@@ -1,5 +1,6 @@
 """Levels of a category: one spelling for each, whatever type the file gave it."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -13,6 +14,8 @@ from linreg.schema.missing import without_spellings
 
 MISSING = ""
 FEW = 100  # Python handles this many levels sooner than Arrow sets up a hash table
+_HANDFUL = 8  # and checks this many sooner than Arrow starts its kernels
+_PLAIN = re.compile(r"(?!True|TRUE|False|FALSE)[\w-]+( [\w-]+)*", re.ASCII)
 _TRUTH = (("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
 
 
@@ -21,6 +24,8 @@ def as_text(cells: pa.Array) -> pa.Array:
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return pc.fill_null(as_text(cells.dictionary).take(cells.indices), MISSING)
+    if len(cells) <= _HANDFUL and _are_plain(cells):
+        return cells if cells.type == pa.string() else cells.cast(pa.string())
     if pa.types.is_floating(kind):
         whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**62))
         integers = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
@@ -36,13 +41,21 @@ def as_text(cells: pa.Array) -> pa.Array:
     return pc.if_else(truth, pc.ascii_lower(text), text) if truth.true_count else text
 
 
+def _are_plain(cells: pa.Array) -> bool:
+    """Whether they are words or integers that no rule of `as_text` could change."""
+    if cells.null_count or cells.type not in (pa.string(), pa.large_string(), pa.int64()):
+        return False
+    return all(_PLAIN.fullmatch(str(cell)) for cell in cells.to_pylist())
+
+
 def encode(
     cells: pa.Array, form: ColumnFormat | None = None, *, decimal_comma: bool = False
 ) -> pa.DictionaryArray:
     """Codes into distinct levels, with no nulls."""
     if not pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_encode()
-    names, codes = cells.dictionary, cells.indices.cast(pa.int32())
+    names, codes = cells.dictionary, cells.indices
+    codes = codes if codes.type == pa.int32() else codes.cast(pa.int32())
     if len(names) > 2 * len(codes):  # a file's whole dictionary can come with each batch
         used = codes.dictionary_encode()
         names, codes = names.take(used.dictionary), used.indices

@@ -1,8 +1,8 @@
 """Tables that are already in memory, as a partition like any file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,15 @@ import pyarrow as pa
 
 from linreg.base import storage
 from linreg.base.errors import InputError
-from linreg.schema.chunk import HEAD_ROWS, Chunk, PendingChunk, Request, clean_header, row_locator
+from linreg.schema.chunk import (
+    HEAD_ROWS,
+    Chunk,
+    Header,
+    PendingChunk,
+    Request,
+    clean_header,
+    row_locator,
+)
 from linreg.sources.batches import blanked, rows_at_once
 from linreg.sources.stored_types import StoredTypes
 from linreg.sources.unpacking import long_bytes, oversized, refuse_oversized
@@ -22,25 +30,34 @@ class MemoryTable:
     label: str = "the table"
     digest: str = ""
     stretch: int = 1  # how many of the usual batches make one
+    header: Sequence[str] = ()  # with the columns that were left out, if any were
 
     constants = notices = ()
     snapshot = "a table in memory"
     stamp = None
 
     @classmethod
-    def of(cls, data: Any) -> "MemoryTable":
-        """From an Arrow table, a data frame, a mapping of columns or a list of records."""
+    def of(cls, data: Any, request: Request | None = None) -> "MemoryTable":
+        """From an Arrow table, a data frame, a mapping of columns or a list of records.
+
+        With a request, the columns that it does not want may be left out.
+        """
         if isinstance(data, list):
             names = dict.fromkeys(name for record in data for name in record)
             data = {name: [record.get(name) for record in data] for name in names}
-        if isinstance(data, Mapping) or hasattr(data, "iloc"):
-            pairs = list(data.items())
-            data = pa.table([_arrow(cells) for _, cells in pairs], [str(name) for name, _ in pairs])
         if isinstance(data, np.ndarray):
             raise InputError("columns are matched by name, so pass a data frame, not an array")
-        table = pa.table(data)
-        header = clean_header(table.column_names, "the table")
-        return cls(StoredTypes(table.schema).restore(table).rename_columns(header))
+        if isinstance(data, Mapping) or hasattr(data, "iloc"):
+            labels = list(data) if isinstance(data, Mapping) else data.columns.tolist()
+            header = _header(tuple(map(str, labels)))
+            kept = request.selects(header) if request else list(header)
+            places = dict(zip(header, labels, strict=True))
+            table = pa.Table.from_arrays([_arrow(data[places[name]]) for name in kept], kept)
+        else:
+            table = pa.table(data)
+            header = _header(tuple(table.column_names))
+            kept = list(header)
+        return cls(StoredTypes(table.schema).restore(table).rename_columns(kept), header=header)
 
     @property
     def version(self) -> str:
@@ -52,7 +69,7 @@ class MemoryTable:
         return replace(self, digest=digest or storage.digest(*parts))
 
     def chunks(self, request: Request) -> Iterator[PendingChunk]:
-        header = clean_header(self.table.column_names, self.label)
+        header = self.header or clean_header(self.table.column_names, self.label)
         table = self.table.select(request.selects(header))
         coded = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
         sizes = {name: sum(map(long_bytes, table[name].chunks)) for name in coded}
@@ -69,11 +86,19 @@ class MemoryTable:
             yield partial(Chunk, part, header, self.label, row_locator(start), start == 0, last)
 
 
+@lru_cache(maxsize=8)
+def _header(names: tuple[str, ...]) -> Header:
+    return clean_header(names, "the table")
+
+
 def _arrow(cells: Any) -> Any:
-    if getattr(cells, "dtype", None) == np.float64:
-        return pa.array(np.asarray(cells))  # NaN stays NaN, which spares a pass over the column
-    if np.isscalar(cells) or cells is None:
+    dtype = getattr(cells, "dtype", None)
+    if hasattr(type(cells), "iloc"):  # Arrow is slow to make sure what a series is
+        cells = cells.values if isinstance(dtype, np.dtype) else cells.array
+    if np.isscalar(cells) or not hasattr(cells, "__iter__"):  # one row's value
         cells = [cells]
+    elif isinstance(dtype, np.dtype) and dtype == np.float64:
+        return pa.array(np.asarray(cells))  # NaN stays NaN, which spares a pass over the column
     try:
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError):

@@ -16,7 +16,7 @@ from linreg.base.arrays import Codes, Floats, Indices, Mask
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading
 from linreg.schema import levels as spelling
-from linreg.schema.chunk import Chunk
+from linreg.schema.chunk import Chunk, Request
 from linreg.schema.columns import Column, request_for, typed_table
 from linreg.sources.memory import MemoryTable
 from linreg.sources.partition import Partition
@@ -229,10 +229,13 @@ class Design(Struct, dict=True):
 
     def map(self, function: Callable[[Rows], T], data: Any) -> list[T]:
         """The function of each batch of a table in memory."""
-        table = MemoryTable.of(data)
-        read = self.reader([table], Reading())
-        chunks = table.chunks(request_for(self.columns, self.required, Reading()))
+        table = MemoryTable.of(data, self._request)
+        read, chunks = self.reader([table], Reading()), table.chunks(self._request)
         return list(ordered_map(lambda pending: function(read(pending())), chunks))
+
+    @cached_property
+    def _request(self) -> Request:
+        return request_for(self.columns, self.required, Reading())
 
     def reader(self, partitions: Sequence[Partition], options: Reading) -> Callable[[Chunk], Rows]:
         """Turns the chunks of one data set into aligned rows."""

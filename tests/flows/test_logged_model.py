@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import linreg_flows
 from linreg import Model
 from linreg.base.errors import InputError
 from linreg_tasks import pyfunc
@@ -130,3 +131,20 @@ def test_its_signature_refuses_no_raw_rows():
     assert list(model.predict(rows, {"flags": True})) == ["prediction", "flags"]
     with pytest.raises(InputError, match="has no column 'area'"):
         model.predict(rows.drop(columns="area"))
+
+
+def test_one_row_is_predicted_as_it_is_in_a_table():
+    rows = logged("--shape=auto").assign(unused=object())
+    rows.loc[1:4, "city"] = [" Lyon", "TRUE", "12.0", "porto"]
+    model = Model.load("model.json")
+    expected = model.predict(rows)
+    for at, record in enumerate(rows.to_dict("records")):
+        for given in (record, [record], rows[at : at + 1]):
+            np.testing.assert_allclose(model.predict(given), expected[at : at + 1], rtol=1e-12)
+
+
+def test_versions_share_one_copy_of_the_source(api):
+    for rows in (300, 400):
+        linreg_flows.train(save(houses(rows)), target="price", solvers="analytic", shape="linear")
+    first, second = Path("mlruns").rglob(pyfunc.CODE_FILE)
+    assert first.samefile(second)
