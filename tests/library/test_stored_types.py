@@ -56,7 +56,8 @@ def test_pandas_types_where_pandas_was_not_imported():
     bins = FRAME.assign(band=pd.cut([1, 9, 4], [0, 2.5, 10]))
     bins.to_feather("t.arrow")
     script = (
-        "import sys; from linreg.sources.discovery import *; [file] = discover(sys.argv[1:]);"
+        "import sys; from linreg.sources.discovery import *; "
+        "from linreg.schema.chunk import Request; [file] = discover(sys.argv[1:]);"
         "print(next(file.chunks(Request(())))().table.to_pylist()[0])"
     )
     for name, frame in (("t.parquet", FRAME), ("t.arrow", bins)):
