@@ -126,3 +126,17 @@ def exact_least_squares(matrix, target):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def shop_day(at, footfall=1.0, price=1.0, shops=12):
+    random = np.random.default_rng(at)
+    shop, hour = np.divmod(np.arange(shops * 10), 10)
+    time = pd.Timestamp("2024-01-01") + pd.to_timedelta(24 * at + 9 + hour, "h")
+    weekend = 1.6 if at % 7 > 4 else 1
+    table = pd.DataFrame({"time": time, "shop": [f"s{each}" for each in shop]})
+    table["footfall"] = random.poisson(footfall * weekend * (60 + 8 * (shop % 12)))
+    table["price"] = price * random.uniform(4, 6, len(shop))
+    table["rival"] = random.uniform(4, 6, len(shop))
+    table["temp"] = random.normal(15, 3) + random.normal(0, 2, len(shop))
+    mean = 3 * table.footfall - 30 * table.price + 20 * table.rival + 2 * table.temp + 6 * hour
+    return table.assign(sales=(mean + 200) * random.lognormal(0, 0.03, len(shop)))

@@ -15,7 +15,7 @@ from linreg.training.normal import LEAST_ROWS, UsualErrors
 
 _ODDS = 20  # the likelihood ratio that blocks
 _MOST_DEALT = 200
-# Errors are taken for a mixture of normal curves. The wider ones have a side, as tails are lopsided.
+# Errors are taken for a mixture of normal curves. The wide ones have a side, as tails can differ.
 _SIDES = np.array([0, 0, *[-1, 1] * 12])
 _WIDTHS = 2.0 ** np.array([0, 1, *np.arange(2, 14).repeat(2)])
 _TONIGHTS_SAY = 40  # on how long the tails are, against 100 for the accepted rows
@@ -93,7 +93,7 @@ def _mixture(tonight: Floats, earlier: Floats) -> Floats:
     for _ in range(30):
         shares = shares * (curves.T @ (weights / (curves @ shares))) + prior
         shares /= shares.sum()
-    return shares
+    return np.asarray(shares)
 
 
 def _over_all_dealings(odds: Floats) -> tuple[float, Floats]:

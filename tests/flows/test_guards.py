@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from stack import deliver, mlflow_client, quick, read_prefect
-from support import houses, linreg, save
+from support import houses, linreg, save, shop_day
 
 pytestmark = pytest.mark.usefixtures("api")
 
@@ -39,6 +39,32 @@ def test_a_faulty_file_blocks_until_it_is_accepted(api):
     deliver(7)
     result = quick("days", *options).json
     assert (result["decision"], result["files"]) == ("promoted", {"read": 1, "cached": 7})
+
+
+@pytest.mark.slow
+def test_real_changes_pass_night_after_night():
+    def night(name, rows):
+        save(rows, f"shops/{name}.csv")
+        options = ("--target", "sales", "--time", "time", "--solvers", "analytic", "--json")
+        return linreg("train", "shops", *options)
+
+    assert night("backfill", pd.concat(map(shop_day, range(33)))).json["decision"] == "promoted"
+    changes = {
+        "saturday": shop_day(33),
+        "sunday": shop_day(34),
+        "footfall doubled": shop_day(35, footfall=2),
+        "footfall halved": shop_day(36, footfall=0.5),
+        "prices up by half": shop_day(37, price=1.5),
+        "holiday": shop_day(38).assign(sales=lambda rows: rows.sales * 0.3),
+        "the day after": shop_day(39),
+    }
+    for name, rows in changes.items():
+        outcome = night(name, rows)
+        assert outcome.status == 0, outcome.err
+    rows = shop_day(40)
+    rows.loc[::20, "sales"] = np.roll(rows.sales[::20], 3)
+    outcome = night("shuffled", rows)
+    assert outcome.status == 3 and "other rows' values" in outcome.err
 
 
 def test_the_gate():

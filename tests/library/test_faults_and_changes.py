@@ -18,6 +18,7 @@ from linreg.training.gate import Champion
 from linreg.training.ledger import Ledger
 from linreg.training.review import Memory, review
 from support import houses, save
+from support import shop_day as day
 
 FEATURES = ("shop", "footfall", "price", "rival", "temp", "hour(time)")
 CHAMPIONS = {
@@ -25,20 +26,6 @@ CHAMPIONS = {
     "shaped": Roles("sales", time="time", shape="auto"),
     "logged": Roles("log(sales)", FEATURES, time="time", shape="auto"),
 }
-
-
-def day(at, footfall=1.0, price=1.0, shops=12):
-    random = np.random.default_rng(at)
-    shop, hour = np.divmod(np.arange(shops * 10), 10)
-    time = pd.Timestamp("2024-01-01") + pd.to_timedelta(24 * at + 9 + hour, "h")
-    weekend = 1.6 if at % 7 > 4 else 1
-    table = pd.DataFrame({"time": time, "shop": [f"s{each}" for each in shop]})
-    table["footfall"] = random.poisson(footfall * weekend * (60 + 8 * (shop % 12)))
-    table["price"] = price * random.uniform(4, 6, len(shop))
-    table["rival"] = random.uniform(4, 6, len(shop))
-    table["temp"] = random.normal(15, 3) + random.normal(0, 2, len(shop))
-    mean = 3 * table.footfall - 30 * table.price + 20 * table.rival + 2 * table.temp + 6 * hour
-    return table.assign(sales=(mean + 200) * random.lognormal(0, 0.03, len(shop)))
 
 
 def read(roles=CHAMPIONS["linear"], executor=on_threads, missing=()):
