@@ -167,8 +167,14 @@ class Posterior:
     def residuals(self, target: Floats) -> tuple[Floats, Floats]:
         """Each row's error, and its error had it been left out of the fit."""
         errors = target - combine(self.index, self.value, self._rotate(self.coefficients, True))
-        if len(target) > ROWS_FOR_MEAN_LEVERAGE * len(self.gram):
+        if _telling_rows(target) > ROWS_FOR_MEAN_LEVERAGE * len(self.gram):
             return errors, errors / (1 - self.freedom.sum() / len(target))
         root = self._rotate(self._root.T, back=True)
         leverage = self.weights * quadratic_forms(self.index, self.value, root @ root.T)
         return errors, errors / np.maximum(1 - leverage, 1e-9)
+
+
+def _telling_rows(centred: Floats) -> float:
+    """How many normal values would fix the variance as well. A few wild ones make it small."""
+    squares = centred**2
+    return min(len(centred), 3 * float(squares.sum()) ** 2 / (float(squares @ squares) or 1.0))
