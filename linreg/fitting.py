@@ -28,7 +28,7 @@ from linreg.inference.unseen_errors import sample_of
 from linreg.inference.within import of_levels_alone
 from linreg.model.fitted import Model
 from linreg.model.groups import Groups, linear_predictions
-from linreg.model.response import Response
+from linreg.model.response import Response, in_units
 from linreg.solvers.problem import Solution, Status, Step, UnsupportedError
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
@@ -115,12 +115,11 @@ class Fit:
             model.calibration, self.sample = Deferred(None, work), None
         return model
 
-    def _linear(self, rows: Rows) -> Floats:
+    def linear(self, rows: Rows) -> Floats:
         return linear_predictions(self.prepared.problem.design, self.estimates, self.groups, rows)
 
     def predict(self, rows: Rows) -> Floats:
-        linear = self._linear(rows)
-        return self.response(linear) if self.response else linear
+        return in_units(self.linear(rows), self.response, self.prepared.problem.design.floor)
 
     @property
     def response(self) -> Response | None:
@@ -135,7 +134,7 @@ class Fit:
         unit = problem.moments.target_mean()
 
         def products(rows: Rows) -> Floats:
-            linear = np.minimum(self._linear(rows), ceiling)
+            linear = np.minimum(self.linear(rows), ceiling)
             columns = np.exp(np.array([np.full(len(rows), unit), rows.target, linear]) - unit)
             return np.asarray((columns * rows.weight_column()) @ columns.T)
 

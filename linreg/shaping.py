@@ -68,6 +68,7 @@ def find_shape(
         category_ridges=_kept_out(shape.category_ridges, given.category_ridges),
         log_offset=given.log_offset,
         headroom=given.headroom if given.log_target else shape.headroom,
+        is_automatic=auto,
         searched_rows=moments.rows,
     )
 

@@ -1,13 +1,14 @@
 """Shares each prediction out among the input columns."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from linreg.base.arrays import Floats
 from linreg.model.groups import Groups
 from linreg.model.pieces import columns_of, cut
-from linreg.model.response import Response
+from linreg.model.response import Response, in_units
 from linreg.terms.bases import entry_blocks
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
@@ -57,12 +58,14 @@ class Attribution:
         return np.append(values, unseen)
 
     def __call__(self, rows: Rows) -> dict[str, Floats]:
+        rows, floor = self._design.held(rows), self._design.floor
         effects = np.empty((len(self._centres), len(rows)))
         effects[:] = 0 - self._centres[:, None]
         for start in range(0, len(rows), _RUN):
             self._add(rows[start : start + _RUN], effects[:, start : start + _RUN])
         base = np.full(len(rows), self._base)
-        if response := self._response:
+        if self._response or floor is not None:
+            response = partial(in_units, response=self._response, floor=floor)
             # Each effect gets the mean slope of the way back, from the base to the prediction.
             step = effects.sum(axis=0)
             step[np.abs(step) < _LEAST_STEP] = _LEAST_STEP

@@ -23,7 +23,7 @@ from linreg.model.flags import row_flags
 from linreg.model.groups import Groups, linear_predictions
 from linreg.model.migrations import FORMAT, MIGRATIONS, Json
 from linreg.model.pieces import terms_in_use
-from linreg.model.response import Response
+from linreg.model.response import Response, in_units
 from linreg.model.stored import (
     StoredColumn,
     StoredDesign,
@@ -135,8 +135,7 @@ class Model(Struct):
         return linear_predictions(self.design, self.estimates, self.groups, rows)
 
     def predict_rows(self, rows: Rows) -> Floats:
-        linear = self.linear(rows)
-        return self.response(linear) if self.response else linear
+        return in_units(self.linear(rows), self.response, self.design.floor)
 
     def score(self, data: Any, interval: float | None = None, *, explain: bool = False) -> pa.Table:
         """Each row's `prediction` and `flags`, with `lower` and `upper` if asked for."""
@@ -162,18 +161,18 @@ class Model(Struct):
         """Each row's lower and upper bound: for a new value, or for its mean."""
         if not 0 < level < 1:
             raise InputError("an interval's level lies between 0 and 1, such as 0.95")
-        linear = self.linear(rows)
+        linear, floor = self.linear(rows), self.design.floor
         if of_mean or (calibration := self.calibration.get()) is None:
             margins = self._classical_margins(rows, level, of_mean=of_mean)
-            return np.column_stack([linear - margins, linear + margins])
+            return in_units(np.column_stack([linear - margins, linear + margins]), None, floor)
         margins = calibration.margins(self.design, rows, linear, level)
         if self.groups:
             margins *= self.groups.stretch(self.design, rows)
         bounds = self.response.moved(linear, margins) if self.response else linear + margins
         if calibration.floor is not None:
             bounds = np.maximum(bounds, calibration.floor)
-            bounds[0] = np.minimum(bounds[0], self.response(linear) if self.response else linear)
-        return bounds.T
+            bounds[0] = np.minimum(bounds[0], in_units(linear, self.response, floor))
+        return in_units(bounds.T, None, floor)
 
     def _classical_margins(self, rows: Rows, level: float, *, of_mean: bool) -> Floats:
         from scipy.special import stdtrit

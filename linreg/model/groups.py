@@ -122,5 +122,6 @@ class Groups(Struct):
 def linear_predictions(
     design: Design, coefficients: Floats, groups: Groups | None, rows: Rows
 ) -> Floats:
+    rows = design.held(rows)
     pooled = design.apply(rows, coefficients)
     return pooled + groups(design, rows) if groups else pooled

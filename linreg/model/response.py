@@ -1,4 +1,4 @@
-"""The way back from a logged target to its own units."""
+"""The way from a linear prediction to the target's own units."""
 
 import numpy as np
 from msgspec import Struct
@@ -20,3 +20,9 @@ class Response(Struct, frozen=True):
         """The predictions with margins added on the log scale, up to a millionfold."""
         logs = np.minimum(linear, self.ceiling) + np.minimum(margins, 14.0)
         return np.asarray(self.factor * np.exp(logs) - self.offset)
+
+
+def in_units(linear: Floats, response: Response | None, floor: float | None) -> Floats:
+    if response:
+        return response(linear)
+    return linear if floor is None else np.maximum(linear, floor)

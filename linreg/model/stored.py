@@ -73,6 +73,7 @@ class StoredShape(Struct, omit_defaults=True):
     log_target: bool = False
     log_offset: float = 0.0
     headroom: float = math.log(10)
+    is_automatic: bool = False
     row_weight: float = 1.0
     searched_rows: int = 0
     half_life: float | None = None
@@ -94,6 +95,7 @@ class StoredDesign(Struct):
     categories: list[StoredCategory]
     shape: StoredShape = field(default_factory=StoredShape)
     by: int | None = None  # among the categories
+    floor: float | None = None
 
     @classmethod
     def of(cls, design: Design) -> "StoredDesign":
@@ -115,6 +117,7 @@ class StoredDesign(Struct):
             ],
             StoredShape(**structs.asdict(design.shape)),
             design.by,
+            design.floor,
         )
 
     def restored(self) -> Design:
@@ -135,6 +138,7 @@ class StoredDesign(Struct):
             self.match_similar,
             self.shape.restored(),
             self.by,
+            self.floor,
         )
 
 

@@ -1,5 +1,7 @@
 """Fits the design (fills, indicators and levels) from the moments of the training rows."""
 
+import math
+
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
@@ -8,10 +10,11 @@ from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.schema.levels import sort_order
-from linreg.summaries.layout import FEATURES
+from linreg.summaries.layout import FEATURES, TARGET
 from linreg.summaries.moments import Moments
 from linreg.terms.design import Design, similar_groups
 from linreg.terms.schema import Schema
+from linreg.terms.shape import Shape
 
 
 def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = None) -> Design:
@@ -45,7 +48,14 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
         match_similar=similar_levels != "keep",
         shape=schema.shape,
         by=schema.by,
+        floor=_floor(schema.shape, moments),
     )
+
+
+def _floor(shape: Shape, moments: Moments) -> float | None:
+    """A target that comes near zero and never passes it is an amount or a count."""
+    stops_at_zero = 0 <= moments.low[TARGET] < math.sqrt(moments.target_variance())
+    return 0.0 if shape.is_automatic and not shape.log_target and stops_at_zero else None
 
 
 def _levels(

@@ -40,6 +40,7 @@ T = TypeVar("T")
 
 INTERCEPT = "(intercept)"
 FEW_LEVELS = 64  # a category with more is large
+_LONG_TAIL = 4  # times as far from the mean as the other end
 _RUN = 16_384  # rows whose entries fit in the cache
 
 
@@ -64,6 +65,7 @@ class Design(Struct, dict=True):
     match_similar: bool = True
     shape: Shape = Shape()
     by: int | None = None  # the category whose levels each have a model
+    floor: float | None = None  # no prediction is lower
 
     @property
     def bias(self) -> int:
@@ -226,6 +228,26 @@ class Design(Struct, dict=True):
             (*self.numbers, *self.categories), (*self.matters[0], *self.matters[1]), strict=True
         )
         return {name for term, matters in terms if matters for name in term.columns}
+
+    @cached_property
+    def reach(self) -> tuple[Floats, Floats]:
+        """How far each slope goes. In a long tail few rows show it, and the next may be wild."""
+        below, above = self.fills - self.low, self.high - self.fills
+        span = self.high - self.low
+        is_limited = self.shape.is_automatic & (span > 0)
+        return (
+            np.where(is_limited & (below > _LONG_TAIL * above), self.low - span, -np.inf),
+            np.where(is_limited & (above > _LONG_TAIL * below), self.high + span, np.inf),
+        )
+
+    def held(self, rows: Rows) -> Rows:
+        """The rows with each number within its reach."""
+        least, most = self.reach
+        limited = np.flatnonzero(np.isfinite(least) | np.isfinite(most))
+        values = rows.numbers[:, limited]
+        if not ((values < least[limited]) | (values > most[limited])).any():
+            return rows
+        return replace(rows, values=np.clip(rows.numbers, least, most))
 
     def map(self, function: Callable[[Rows], T], data: Any) -> list[T]:
         """The function of each batch of a table in memory."""

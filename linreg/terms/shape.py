@@ -27,6 +27,7 @@ class Shape(Struct, frozen=True):
     log_target: bool = False
     log_offset: float = 0.0  # added to the target before the logarithm
     headroom: float = math.log(10)  # how far a logged prediction may pass the training range
+    is_automatic: bool = False  # such a model is kept sane at the edges; see `Design.held`, `floor`
     row_weight: float = 1.0
     searched_rows: int = 0  # the training rows when it was found, or 0 if it was given
     half_life: float | None = None  # in days, or in the units of a numeric time

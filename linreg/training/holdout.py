@@ -51,7 +51,11 @@ class Side:
     def errors(self, fit: Fit) -> Errors:
         if fit.status == "diverged":
             return Errors(*[math.nan] * 5)
-        return self._errors(self.residuals(fit), fit.estimates, fit.groups)
+        residuals, saved = self.residuals(fit), 0.0
+        if self.design.floor is not None:  # the moments know nothing of it
+            below = self.rows.target - fit.linear(self.rows)
+            saved = float(np.average(below**2 - residuals**2, weights=self.rows.weight_column()))
+        return self._errors(residuals, fit.estimates, fit.groups, saved)
 
     def errors_of_constant(self, value: float) -> Errors:
         coefficients = np.zeros(self.design.size)
@@ -59,13 +63,17 @@ class Side:
         return self._errors(self.rows.target - value, coefficients)
 
     def _errors(
-        self, residuals: Floats, coefficients: Floats, groups: Groups | None = None
+        self,
+        residuals: Floats,
+        coefficients: Floats,
+        groups: Groups | None = None,
+        saved: float = 0.0,
     ) -> Errors:
         weights, count = self.rows.weight_column(), len(self.design.numbers)
         mse = in_sample = float(np.average(residuals**2, weights=weights))
         variance, rows = self.moments.target_variance(), len(self.rows)
         if self.is_sampled and (shaped := self._shaped):
-            overall = squared_error(self.design, coefficients, shaped)
+            overall = squared_error(self.design, coefficients, shaped) - saved
             if groups and (sums := self.group_sums):
                 change = change_in_squares(self.design, coefficients, groups, sums)
                 overall += float(change.sum()) / shaped.weight

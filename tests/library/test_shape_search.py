@@ -52,6 +52,27 @@ def test_logs_a_multiplicative_target_and_returns_its_mean():
     assert model.predict(np.array([[1e6, 0, 0]]))[0] < 1.5 * y.max()
 
 
+def test_a_count_is_never_predicted_below_zero():
+    X, noise = normal(2000, 2)
+    y = np.maximum(X[:, 0] + X[:, 1] + 0.3 * noise, 0)
+    model, far = shaped(X, y), np.array([[-9.0, -9.0], [-1.0, -2.0], [1.0, 1.0]])
+    predictions = model.predict(np.vstack([far, X]))
+    assert predictions.min() == 0 and predictions[2] == pytest.approx(2, abs=0.2)
+    assert model.predict_interval(far).min() >= 0
+    assert model.explain(far).sum(axis=1).to_numpy() == pytest.approx(predictions[:3], abs=1e-5)
+    assert shaped(X, X[:, 0] + 100).predict([[-200.0, 0.0]]) == pytest.approx(-100)
+
+
+def test_a_wild_value_in_a_long_tail_is_held():
+    X, noise = normal(3000, 2)
+    X[:, 0] = np.exp(X[:, 0])
+    model = shaped(X, X[:, 0] + X[:, 1] + noise)
+    far = np.array([[1e6, 0.0], [1.5 * X[:, 0].max(), 0.0], [1.0, 50.0]])
+    expected = [X[:, 0].max() + np.ptp(X[:, 0]), far[1, 0], 51]
+    assert model.predict(far) == pytest.approx(expected, rel=0.05)
+    assert model.explain(far).sum(axis=1).to_numpy() == pytest.approx(model.predict(far))
+
+
 def test_partial_fit_does_not_log():
     X, noise = normal(2000, 3)
     y = np.exp(X @ [0.5, -0.4, 0.3] + 0.3 * noise)
