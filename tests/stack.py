@@ -42,13 +42,69 @@ def read_prefect(api, what, **body):
     return response.json()
 
 
-def wait_until(condition, seconds=90):
+def start_run(api, deployment, **parameters):
+    """Asks for a run of the deployment of this name, now. Gives its id."""
+    found = httpx.get(f"{api}/deployments/name/linreg-train/{deployment}", timeout=60).json()
+    body = {"state": {"type": "SCHEDULED"}, "parameters": parameters}
+    answer = httpx.post(f"{api}/deployments/{found['id']}/create_flow_run", json=body, timeout=60)
+    return answer.raise_for_status().json()["id"]
+
+
+def flow_run(api, run_id):
+    return httpx.get(f"{api}/flow_runs/{run_id}", timeout=60).json()
+
+
+def ended(api, run_id, attempts=1):
+    def has_ended():
+        run = flow_run(api, run_id)
+        is_final = run["state_type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+        is_stopped = run["state_type"] in ("CRASHED", "CANCELLED")
+        return is_final and (is_stopped or run["run_count"] >= attempts) and run
+
+    return wait_until(has_ended, 240, 0.3)
+
+
+def of_run(api, what, run_id):
+    return read_prefect(api, what, flow_runs={"id": {"any_": [run_id]}})
+
+
+def task_graph(api, run_id, last):
+    """Each task's state and the tasks that it depends on, once the server has the `last`."""
+
+    def settled():
+        tasks = of_run(api, "task_runs", run_id)
+        is_over = all(task["state_type"] in ("COMPLETED", "FAILED") for task in tasks)
+        return is_over and any(task["name"] == last for task in tasks) and tasks
+
+    tasks = wait_until(settled)
+    names = {task["id"]: task["name"] for task in tasks}
+    return {
+        task["name"]: (
+            task["state_type"],
+            {names[each["id"]] for inputs in task["task_inputs"].values() for each in inputs},
+        )
+        for task in tasks
+    }
+
+
+def tracked_as(client, experiment, flow_run_id):
+    """The MLflow runs of a flow run, newest first."""
+    found = client.get_experiment_by_name(experiment).experiment_id
+    return client.search_runs([found], f"tags.`prefect.flow_run_id` = '{flow_run_id}'")
+
+
+def respelled(table):
+    """A delivery that the checks block."""
+    return table.assign(city=table.city.str.lower())
+
+
+def wait_until(condition, seconds=90, pause=0.05):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with contextlib.suppress(httpx.TransportError):
             if found := condition():
                 return found
-        time.sleep(0.05)
+        time.sleep(pause)
     raise AssertionError(f"{condition.__name__} did not come true in {seconds} s")
 
 

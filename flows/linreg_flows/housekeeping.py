@@ -9,9 +9,10 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
+from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Cancelled, Crashed
 
@@ -20,17 +21,27 @@ from linreg_tasks.deadline import within
 from linreg_tasks.faults import CancelledError
 from linreg_tasks.workspace import is_dead, owner
 
-_OWNER, _SCHEDULER = "owner:", "scheduler:"
+_SCHEDULER, _SCHEDULER_VARIABLE = "scheduler:", "LINREG_SCHEDULER"
 _OPEN = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 
 
-def owner_tag() -> str:
-    return _OWNER + owner()
+def owner_tag(attempt: int = 1) -> str:
+    return _owner_prefix(attempt) + owner()
+
+
+def _owner_prefix(attempt: int) -> str:
+    """A retry keeps the run's tags, and must not be judged by the process of an earlier attempt."""
+    return "owner:" if attempt <= 1 else f"owner-{attempt}:"
 
 
 def scheduler_tag() -> str:
-    """A served deployment's runs inherit it, so that they have an owner before they start."""
+    """Marks a served deployment, so that its runs have an owner before they start."""
     return _SCHEDULER + owner()
+
+
+def adopt_runs() -> None:
+    """The runs that this process starts will end with it."""
+    os.environ[_SCHEDULER_VARIABLE] = owner()
 
 
 def _named(tags: Iterable[str], prefix: str) -> list[str]:
@@ -41,10 +52,11 @@ def claim_run() -> UUID:
     """Names this process as the owner of the current flow run."""
     context = FlowRunContext.get()
     assert context is not None and context.flow_run is not None
-    if owner_tag() not in (run := context.flow_run).tags:
+    run = context.flow_run
+    if (tag := owner_tag(run.run_count)) not in run.tags:
         with get_client(sync_client=True) as client:
-            client.update_flow_run(run.id, tags=[*run.tags, owner_tag()])
-    _end_with_scheduler(run.tags)
+            client.update_flow_run(run.id, tags=[*run.tags, tag])
+    _end_with_scheduler()
     return run.id
 
 
@@ -70,7 +82,7 @@ def mark_cancelled(flow_run_id: UUID) -> None:
         client.set_flow_run_state(flow_run_id, Cancelled(), force=True)
 
 
-def _end_with_scheduler(tags: Iterable[str]) -> None:
+def _end_with_scheduler() -> None:
     """Left behind by a killed scheduler, a run would wait for its server and keep the one slot."""
 
     def watch(scheduler: str) -> None:
@@ -78,21 +90,31 @@ def _end_with_scheduler(tags: Iterable[str]) -> None:
             time.sleep(0.5)
         os._exit(1)
 
-    for scheduler in _named(tags, _SCHEDULER):
-        if scheduler == owner(os.getppid()):  # a run started by hand has the tag too
-            threading.Thread(target=watch, args=[scheduler], daemon=True).start()
+    if scheduler := os.environ.get(_SCHEDULER_VARIABLE):
+        threading.Thread(target=watch, args=[scheduler], daemon=True).start()
 
 
 def close_abandoned(flow_name: str) -> None:
-    """Marks as crashed the runs, and their tasks, whose process on this machine is gone."""
+    """Closes the runs, and their tasks, whose process on this machine is gone."""
     with get_client(sync_client=True) as client:
         for run in searches.flow_runs(client, _OPEN, flow=flow_name):
-            owners = _named(run.tags, _OWNER) or _named(run.tags, _SCHEDULER)
-            if owners and all(map(is_dead, owners)):
+            if (owners := _owners(client, run)) and all(map(is_dead, owners)):
                 _crash_tasks(client, run.id)
+                ending = Cancelled if run.state_type == StateType.CANCELLING else Crashed
                 client.set_flow_run_state(
-                    run.id, Crashed(message="Its process was killed."), force=True
+                    run.id, ending(message="Its process was killed."), force=True
                 )
+
+
+def _owners(client: SyncPrefectClient, run: FlowRun) -> list[str]:
+    """The process of this attempt or, until it has one, whichever now serves the deployment."""
+    attempt = run.run_count + (run.state_type == StateType.PENDING)
+    if (owners := _named(run.tags, _owner_prefix(attempt))) or not run.deployment_id:
+        return owners
+    try:
+        return _named(client.read_deployment(run.deployment_id).tags, _SCHEDULER)
+    except ObjectNotFound:
+        return _named(run.tags, _SCHEDULER)
 
 
 def flush(flow_run_id: UUID | None, started: set[UUID], seconds: float) -> None:

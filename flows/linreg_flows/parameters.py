@@ -57,7 +57,7 @@ def unlocked(urls: Sequence[str]) -> list[str]:
     return found
 
 
-def deposit(data: list[str]) -> list[str] | str:
+def deposit(data: list[str]) -> list[str]:
     """A deployment needs every path. A long list becomes an artifact, which any worker can read."""
     if not _is_long(data):
         return data
@@ -68,15 +68,21 @@ def deposit(data: list[str]) -> list[str] | str:
         artifact = ArtifactCreate(key=key, type="table", description=about, data=table)
         with get_client(sync_client=True) as client:
             client.create_artifact(artifact)
-    return _ARTIFACT + key
+    return [_ARTIFACT + key]
 
 
-def withdraw(data: str | list[str]) -> str | list[str]:
-    """What `deposit` was given."""
-    if not (isinstance(data, str) and data.startswith(_ARTIFACT)):
-        return data
-    if (found := _deposited(data.removeprefix(_ARTIFACT))) is None:
-        raise ServiceError(f"the list of files {data} was deleted; run `linreg schedule` again")
+def withdraw(data: list[str]) -> list[str]:
+    """What `deposit` was given. Any other location stands for itself."""
+    found: list[str] = []
+    for location in data:
+        if not location.startswith(_ARTIFACT):
+            found.append(location)
+        elif listed := _deposited(location.removeprefix(_ARTIFACT)):
+            found += listed
+        else:
+            raise ServiceError(
+                f"the list of files {location} was deleted; run `linreg schedule` again"
+            )
     return found
 
 

@@ -1,5 +1,6 @@
 """The pipeline: ingest, check, features with the bias column, fits, evaluate, decide, track."""
 
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,28 +9,25 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
 from uuid import UUID
 
-from prefect.artifacts import create_markdown_artifact
 from prefect.context import TagsContext
 from prefect.runtime import deployment, flow_run
-from prefect.settings import get_current_settings
 from prefect.utilities.annotations import opaque
 from prefect.utilities.engine import collect_task_run_inputs_sync
 
 from linreg.base.errors import Caution, InputError, ServiceError, redact
 from linreg.base.parallel import checkpoint, single_threaded_blas
 from linreg.fitting import Fit
-from linreg.report import results, story
+from linreg.report import formatting, results, story
 from linreg.summaries.cache import Cache
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested
 from linreg.training import gate
 from linreg.training.commands import train_command
 from linreg.training.forecast import refuse_output_among
-from linreg.training.review import Review
 from linreg.training.run import Run, fits_among, solver_notices, try_solver
 from linreg.training.settings import Training
 from linreg.training.staleness import Night
-from linreg_flows import alerts, housekeeping, parameters
+from linreg_flows import alerts, housekeeping, links, parameters
 from linreg_flows.cli.output import say
 from linreg_flows.runners import task_runner, within_allowance
 from linreg_tasks import steps
@@ -38,7 +36,7 @@ from linreg_tasks.faults import CancelledError
 from linreg_tasks.notifying import Notifier
 from linreg_tasks.pyfunc import MODEL_FILE
 from linreg_tasks.registry import Registry
-from linreg_tasks.store import open_store, team_uri
+from linreg_tasks.store import is_own_store, open_store, team_uri
 from linreg_tasks.workspace import Workspace
 
 T = TypeVar("T")
@@ -105,6 +103,7 @@ class _Night:
         self.registry: Registry | None = None
         self.origin: steps.Origin | None = None
         self.live: Night | None = None
+        self.tracked: object = None  # what the step that wrote to MLflow gave
 
     def run(self) -> dict[str, Any]:
         progress = self.progress
@@ -140,7 +139,8 @@ class _Night:
         if afterwards.predict_output:
             refuse_output_among([*data, *afterwards.predict], afterwards.predict_output)
         params = {"data": data} | settings.flattened()
-        self.origin = origin = steps.Origin.now(name, workspace, params, _links())
+        page = links.to_flow_run(is_for_own_mlflow=is_own_store(workspace))
+        self.origin = origin = steps.Origin.now(name, workspace, params, _tags(), page)
         cache, volatile = workspace.folder("cache"), []
         # A team's store should fail before the work; a new one should not be made for a bad file.
         if team_uri() or workspace.database.exists():
@@ -153,16 +153,25 @@ class _Night:
             ingested = steps.ingest(locate, settings, volatile)
 
             registry = self._open_registry()
-            checked = steps.check(_whole(ingested), registry, settings)
+            failure = None
+            try:
+                checked = steps.check(_whole(ingested), registry, settings)
+            except steps.FailedCheckError as error:
+                failure, checked = error, error.checked
             with registry.experiment.store.failing_clearly():
                 champion = registry.champion_version()
             if checked.live and champion:
                 self.live = Night(origin.started, champion, checked.live, bool(checked.findings))
-            if checked.findings:
-                self._block(ingested, checked, origin)
+            if failure:
+                self._block(ingested, failure, origin)
             if checked.volatile:  # once for each such column: the rows' sides must not rest on it
                 dataset = ingested.dataset  # the rows that were checked, and no newer ones
-                ingested = steps.ingest(lambda: dataset, settings, volatile + checked.volatile)
+                ingested = steps.ingest(
+                    lambda: dataset,
+                    settings,
+                    volatile + checked.volatile,
+                    wait_for=[_whole(checked)],
+                )
 
             choice = steps.features(_whole(ingested), _whole(checked), registry, settings)
             if choice.rival:  # a new shape that does not win gives way to a refresh of the old one
@@ -214,22 +223,27 @@ class _Night:
                 wait_for=[decision, report],
             )
         progress.model_file, progress.run = None, tracked.run
+        self.tracked = tracked
         self._conclude(results.trained(*tracked))
 
         # The champion may have moved, so only a forecast that was asked for may fail the run now.
-        with suppress(Exception):
-            summary = story.as_markdown(tracked.run)
-            create_markdown_artifact(summary, "solver-comparison", "Solver comparison")
+        summary, experiment = story.as_markdown(tracked.run), registry.experiment
+        links.publish(summary, "solver-comparison", "Solver comparison", experiment, tracked.run_id)
         with suppress(Exception):
             Cache(cache).prune()
         self._predict(ingested)
 
-    def _block(self, ingested: Ingested, checked: Review, origin: steps.Origin) -> NoReturn:
+    def _block(
+        self, ingested: Ingested, failure: steps.FailedCheckError, origin: steps.Origin
+    ) -> NoReturn:
+        checked = failure.checked
         files = [finding.file for finding in checked.findings]
         command = train_command(self.data, self.settings, files)
-        run_id, report = steps.track_block(
-            _whole(checked), self._open_registry(), _whole(origin), command
+        self.tracked = run_id, report = steps.track_block(
+            _whole(checked), self._open_registry(), _whole(origin), command, wait_for=[failure]
         )
+        advice = f"If the data are right, accept them with:\n\n{textwrap.indent(command, 4 * ' ')}"
+        self._publish_stop("blocked", checked.reason, run_id, advice)
         result = results.blocked(self.settings.name, run_id, ingested, checked, report, command)
         self._conclude(result)
         result["notices"] += self.notifier.update("run", alerts.blocked(result, checked.findings))
@@ -237,7 +251,10 @@ class _Night:
 
     def _give_up(self, ingested: Ingested, fits: list[Fit], origin: steps.Origin) -> NoReturn:
         reason = "every solver diverged; lower `learning_rate`, or leave it out"
-        run_id, report = steps.track_failure(reason, self._open_registry(), _whole(origin))
+        self.tracked = run_id, report = steps.track_failure(
+            reason, self._open_registry(), _whole(origin)
+        )
+        self._publish_stop("failed", reason, run_id)
         self._conclude(results.diverged(self.settings.name, run_id, ingested, fits, reason, report))
         with suppress(InputError):
             self._predict(ingested)
@@ -246,7 +263,14 @@ class _Night:
     def _record_failure(self, error: Exception) -> None:
         """Only for a model that has a history, so that a typo leaves no experiment behind."""
         if self.origin and self.registry and self.registry.experiment.exists():
-            steps.track_failure(_worded(error), self.registry, _whole(self.origin))
+            reason, origin = _worded(error), _whole(self.origin)
+            run_id, _ = steps.track_failure(reason, self.registry, origin, wait_for=[error])
+            self._publish_stop("failed", reason, run_id)
+
+    def _publish_stop(self, outcome: str, reason: str, run_id: str, advice: str = "") -> None:
+        headline = story.HEADLINES[outcome]
+        summary = f"**{headline}.** {formatting.markdown(reason)}\n\n{advice}"
+        links.publish(summary, f"{outcome}-run", headline, self._open_registry().experiment, run_id)
 
     def _conclude(self, result: dict[str, Any]) -> None:
         """Adds how the champion is doing, which is worth no failure."""
@@ -261,7 +285,12 @@ class _Night:
     def _predict(self, ingested: Ingested) -> None:
         if self.settings.afterwards.predict:
             labels = [source.label for source in ingested.dataset.sources]
-            found = steps.predict(self._open_registry(), self.settings, _whole(labels))
+            found = steps.predict(
+                self._open_registry(),
+                self.settings,
+                _whole(labels),
+                wait_for=[_whole(self.tracked)],
+            )
             self.progress.result["predictions"] = found
 
 
@@ -275,10 +304,9 @@ def _whole(value: T) -> T:
     return cast(T, opaque(value))
 
 
-def _links() -> dict[str, str]:
-    url = redact(f"{get_current_settings().ui_url}/runs/flow-run/{flow_run.id}")
+def _tags() -> dict[str, str]:
     return {
         "prefect.flow_run_id": str(flow_run.id),
-        "prefect.flow_run_url": url.replace("***@", ""),
+        "prefect.flow_run_url": links.to_flow_run(),
         "mlflow.source.name": FLOW_NAME,
     }

@@ -13,12 +13,15 @@ from uuid import UUID
 import httpx
 from prefect import get_client
 from prefect._vendor.croniter.croniter import CroniterBadDateError, croniter
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.objects import (
     ConcurrencyLimitConfig,
     ConcurrencyLimitStrategy,
+    FlowRun,
     StateType,
 )
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound, PrefectException
@@ -27,12 +30,13 @@ from prefect.schedules import Cron
 from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
 
-from linreg.base.errors import InputError, quoted, redact
+from linreg.base.errors import InputError, ServiceError, quoted, redact
 from linreg.training.forecast import refuse_output_among
 from linreg.training.settings import Training
-from linreg_flows import housekeeping, parameters, searches
+from linreg_flows import form, housekeeping, parameters, searches
 from linreg_flows.options import Scheduling
 from linreg_flows.pipeline import FLOW_NAME
+from linreg_flows.servers.shared import SharedServer
 from linreg_flows.training import train
 from linreg_tasks.notifying import refuse_unusable
 from linreg_tasks.store import team_uri, worker_variables
@@ -46,7 +50,6 @@ def deployment_for(
     afterwards = settings.afterwards
     if afterwards.notify:
         refuse_unusable(afterwards.notify)
-        options = {**options, "notify": list(afterwards.notify)}
     if afterwards.predict_output:
         refuse_output_among([*data, *afterwards.predict], afterwards.predict_output)
     for location in (*data, *afterwards.predict, settings.running.dask or ""):
@@ -70,11 +73,12 @@ def deployment_for(
             f"{quoted(when.timezone)} is not a schedule; "
             "write one like --cron '0 2 * * *' --timezone Europe/Paris"
         ) from None
-    return RunnerDeployment.from_flow(
+    deployment = RunnerDeployment.from_flow(
         train,
         name=settings.name,
         schedule=Cron(when.cron, timezone=when.timezone),
-        parameters={"data": data, **options},
+        parameters={"data": data, **form.filled_in(options)},
+        enforce_parameter_schema=False,  # a caller may also spell an option as its flag does
         concurrency_limit=ConcurrencyLimitConfig(
             limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
         ),
@@ -82,6 +86,8 @@ def deployment_for(
         tags=[] if when.work_pool else [housekeeping.scheduler_tag()],
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
+    deployment._parameter_openapi_schema = form.schema()  # Prefect's own knows only the names
+    return deployment
 
 
 def _store_parameters(deployment: RunnerDeployment) -> None:
@@ -109,14 +115,36 @@ def send_to_pool(deployment: RunnerDeployment) -> UUID:
     return UUID(str(deployment.apply()))
 
 
-def serve(deployment: RunnerDeployment, api: str, on_ready: Callable[[], None]) -> None:
-    """Runs each scheduled run in a process of its own, until interrupted."""
+def serve(
+    deployment: RunnerDeployment,
+    api: str,
+    server: SharedServer | None,
+    on_ready: Callable[[], None],
+) -> None:
+    """Runs one run at a time, each in a process of its own, until interrupted."""
     os.environ["PREFECT_API_URL"] = api
     os.environ["PYTHONSAFEPATH"] = "1"  # keeps the workspace's own modules out of the runs' imports
+    housekeeping.adopt_runs()
     housekeeping.close_abandoned(FLOW_NAME)
     missed = _cancel_missed(deployment.name)
     _store_parameters(deployment)
-    runner = Runner(query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=None)
+    runner = Runner(query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=1)
+
+    def skip_overlap() -> None:
+        """The runner would queue these too, as it does the runs that a person asks for."""
+        if not runner.has_slots_available():
+            with get_client(sync_client=True) as client:
+                stored = client.read_deployment_by_name(f"{FLOW_NAME}/{deployment.name}")
+                if searches.flow_runs(client, [StateType.RUNNING], deployment=stored.id):
+                    due = [run for run in _overdue(client, stored) if run.auto_scheduled]
+                    _cancel(client, due, "It fell due during another run.")
+
+    chores: list[tuple[float, Callable[[], object]]] = [
+        (_POLL_SECONDS, skip_overlap),
+        # A run that outlives an earlier scheduler for a moment must not keep the slot for good.
+        (_TEND_SECONDS, partial(housekeeping.close_abandoned, FLOW_NAME)),
+        *([(1, server.ensure)] if server else []),
+    ]
 
     async def run() -> None:
         deployment_id = await runner.aadd_deployment(deployment)
@@ -124,42 +152,49 @@ def serve(deployment: RunnerDeployment, api: str, on_ready: Callable[[], None]) 
             async with get_client() as client:
                 await client.create_flow_run_from_deployment(deployment_id)
         on_ready()
-        tending = asyncio.create_task(_tend())
+        tending = [asyncio.create_task(_repeat(*chore)) for chore in chores]
         try:
             await runner.start()
         finally:
-            tending.cancel()
+            for task in tending:
+                task.cancel()
 
     asyncio.run(run())
 
 
-async def _tend() -> None:
-    """A run that outlives an earlier scheduler for a moment must not keep the slot for good."""
+async def _repeat(seconds: float, chore: Callable[[], object]) -> None:
     while True:
-        await asyncio.sleep(_TEND_SECONDS)
-        with contextlib.suppress(httpx.HTTPError, PrefectException):
-            await asyncio.to_thread(housekeeping.close_abandoned, FLOW_NAME)
+        await asyncio.sleep(seconds)
+        with contextlib.suppress(httpx.HTTPError, PrefectException, InputError, ServiceError):
+            await asyncio.to_thread(chore)
 
 
 def _cancel_missed(name: str) -> bool:
-    """Also frees the one slot, if the run that held it is gone."""
+    """Spares a retry, and a run with options of its own. Frees the slot, if its run is gone."""
     with get_client(sync_client=True) as client:
         try:
             deployment = client.read_deployment_by_name(f"{FLOW_NAME}/{name}")
         except ObjectNotFound:
             return False
-        runs = partial(searches.flow_runs, client, deployment=deployment.id)
-        now = datetime.now(UTC)
         missed = [
             run
-            for run in runs([StateType.SCHEDULED, StateType.PENDING])
-            if run.expected_start_time and run.expected_start_time < now
+            for run in _overdue(client, deployment)
+            if run.auto_scheduled or (run.parameters == deployment.parameters and not run.run_count)
         ]
-        for run in missed:
-            client.set_flow_run_state(
-                run.id, Cancelled(message="Missed; one later run makes up for it."), force=True
-            )
-        if deployment.global_concurrency_limit and not runs([StateType.RUNNING]):
+        _cancel(client, missed, "Missed; one later run makes up for it.")
+        running = searches.flow_runs(client, [StateType.RUNNING], deployment=deployment.id)
+        if deployment.global_concurrency_limit and not running:
             freed = GlobalConcurrencyLimitUpdate(active_slots=0)
             client.update_global_concurrency_limit(deployment.global_concurrency_limit.name, freed)
     return bool(missed)
+
+
+def _overdue(client: SyncPrefectClient, deployment: DeploymentResponse) -> list[FlowRun]:
+    now, waiting = datetime.now(UTC), [StateType.SCHEDULED, StateType.PENDING]
+    runs = searches.flow_runs(client, waiting, deployment=deployment.id)
+    return [run for run in runs if run.expected_start_time and run.expected_start_time < now]
+
+
+def _cancel(client: SyncPrefectClient, runs: list[FlowRun], why: str) -> None:
+    for run in runs:
+        client.set_flow_run_state(run.id, Cancelled(message=why), force=True)

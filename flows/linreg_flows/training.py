@@ -1,6 +1,7 @@
 """The training flow, as Prefect and its callers see it. Deployments name this module's `train`."""
 
 import signal
+import threading
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -11,11 +12,11 @@ from prefect.context import FlowRunContext, TaskRunContext
 from prefect.runtime import flow_run
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from linreg.base.parallel import is_stopping
+from linreg.base.parallel import is_stopping, supervised
 from linreg.sources import frames
 from linreg.training.commands import train_command
 from linreg.training.settings import Training, locations, model_name
-from linreg_flows import housekeeping
+from linreg_flows import form, housekeeping
 from linreg_flows.cli.output import say
 from linreg_flows.parameters import for_display, withdraw
 from linreg_flows.pipeline import (
@@ -28,6 +29,7 @@ from linreg_flows.pipeline import (
 )
 from linreg_flows.servers import prefect_api
 from linreg_flows.servers.child import ChildServer
+from linreg_tasks.declaring import failing_plainly
 from linreg_tasks.environment import apply_defaults
 from linreg_tasks.faults import CancelledError
 
@@ -59,7 +61,7 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
 
     def __init__(self, function: Callable[..., dict[str, Any]]) -> None:
         super().__init__(
-            function,
+            failing_plainly(function, BlockedError),
             name=FLOW_NAME,
             flow_run_name=_run_name,
             task_runner=ThreadPoolTaskRunner(max_workers=8),
@@ -136,8 +138,14 @@ def train(
 ) -> dict[str, Any]:
     """Trains, compares, tracks and registers linear models of `target`, as `linreg train` does."""
     # Prefect passes a deployment's parameters only to a function that names each of them.
-    settings = Training.parse({key: value for key, value in locals().items() if key != "data"})
-    return run_pipeline(locations(withdraw(data)), settings, Progress())
+    options = form.without_blanks(locals())
+    where = withdraw(locations(options.pop("data")))
+    # Cancelling interrupts this thread only, and Prefect then waits for the solvers' threads.
+    with supervised(stop=(stop := threading.Event())):
+        try:
+            return run_pipeline(where, Training.parse(options), Progress())
+        finally:
+            stop.set()
 
 
 def run_alone(
@@ -155,7 +163,7 @@ def run_alone(
     flow.task_runs = set()
     try:
         with (
-            prefect_api.connected("api", server, progress.what_is_safe),
+            prefect_api.connected(server, progress.what_is_safe),
             tags(housekeeping.owner_tag()),
         ):
             try:

@@ -22,6 +22,7 @@ OWNER = "linreg.owner"
 COEFFICIENTS, EFFECTS = "linreg.coefficients", "linreg.effects"
 _LEDGER_RUN = "linreg.ledger"
 _CHECKS, _LEDGER_FILE = "checks", "ledger.msgpack"
+_KIND = {"mlflow.experimentKind": "custom_model_development"}  # or its UI expects a language model
 _VOLATILE = "linreg.volatile"
 _TOLD = "linreg.told."
 _ACCEPTED = "linreg.accepted."
@@ -41,7 +42,7 @@ class Experiment:
             if (found := self._entity()) is None:
                 folder = self.store.workspace.mlruns / "artifacts" / self.name
                 return self._client.create_experiment(
-                    self.name, folder.as_uri() if self.store.is_embedded else None
+                    self.name, folder.as_uri() if self.store.is_embedded else None, _KIND
                 )
         return str(found.experiment_id)
 

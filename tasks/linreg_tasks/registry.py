@@ -11,7 +11,9 @@ from mlflow.entities import RunInfo
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
 from linreg.base.errors import InputError, ServiceError, listed, quoted
+from linreg.base.errors import number as figure
 from linreg.model.fitted import Model
+from linreg.report.formatting import markdown
 from linreg.training.gate import Basis, Champion, Decision, Identity, have_converged
 from linreg.training.run import Run
 from linreg.training.succession import Event, line_of
@@ -138,7 +140,9 @@ class Registry:
             _SETTLED: "no",
         }
         tags, source = {k: str(v) for k, v in facts.items()}, f"{parent.artifact_uri}/model"
-        version = self._client.create_model_version(self.name, source, parent.run_id, tags)
+        version = self._client.create_model_version(
+            self.name, source, parent.run_id, tags, description=_described(tags)
+        )
         if lost := self._settle(version):
             decision = replace(decision, outcome="kept", reason=lost)
         return int(version.version), decision
@@ -178,6 +182,7 @@ class Registry:
                 tags |= {"reason": lost, "decision": "kept"}
                 for key in ("reason", "decision"):
                     self._client.set_model_version_tag(self.name, str(number), key, tags[key])
+                self._client.update_model_version(self.name, str(number), _described(tags))
             self._record(_event(tags["decision"], number, previous, tags["reason"]))
         if tags["decision"] == "promoted" and self.champion_version() == previous:
             self._point_at(number)
@@ -307,6 +312,19 @@ class Registry:
 
     def _model(self) -> RegisteredModel | None:
         return unless_missing(self._client.get_registered_model, self.name)
+
+
+def _described(tags: dict[str, str]) -> str:
+    """Says what was `kept`: the tag's one word could as well mean this version."""
+    before = f"version {tags['replaces']}" if tags["replaces"] else None
+    if tags["decision"] == "promoted":
+        outcome = "Promoted to champion" + (f" in place of {before}" if before else "")
+    else:
+        outcome = "Not promoted" + (f"; the champion, {before}, was kept" if before else "")
+    return (
+        f"{outcome}. {markdown(tags['reason'][:600])} Fitted by {tags['solver']}, "
+        f"with a held-out RMSE of {figure(float(tags['test_rmse']))}."
+    )
 
 
 def _lost_race(champion: int | None) -> str:

@@ -59,11 +59,23 @@ def summarise(label: str, work: Callable[[], list[Any]]) -> list[Any]:
     return work()
 
 
+class FailedCheckError(InputError):
+    def __init__(self, checked: Review) -> None:
+        super().__init__(checked)
+        self.checked = checked
+
+    def __str__(self) -> str:
+        return self.checked.reason
+
+
 @step("check", "check new data", reads=True)
 def check(ingested: Ingested, registry: Registry, settings: Training) -> Review:
     checkpoint("Checking new data")
     memory = recall(registry, digests_of(ingested), settings.running.accept)
-    return review(ingested, memory, settings.roles.similar_levels)
+    checked = review(ingested, memory, settings.roles.similar_levels)
+    if checked.findings:
+        raise FailedCheckError(checked)
+    return checked
 
 
 @step("features", "build features", reads=True)
@@ -168,15 +180,23 @@ class Origin:
     folder: Path  # holds its artifacts until MLflow has them
     params: Mapping[str, Any]
     tags: Mapping[str, str]
+    flow_run_page: str  # as a link in MLflow should name it
 
     @classmethod
     def now(
-        cls, name: str, workspace: Workspace, params: Mapping[str, Any], tags: Mapping[str, str]
+        cls,
+        name: str,
+        workspace: Workspace,
+        params: Mapping[str, Any],
+        tags: Mapping[str, str],
+        flow_run_page: str = "",
     ) -> "Origin":
         now = datetime.now(UTC)
         folder = workspace.folder() / "runs" / name / f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
         title = f"{name} {now:%Y-%m-%d %H:%M:%S}"
-        return cls(now.timestamp(), f"{now:%Y-%m-%d %H:%M} UTC", title, folder, params, tags)
+        return cls(
+            now.timestamp(), f"{now:%Y-%m-%d %H:%M} UTC", title, folder, params, tags, flow_run_page
+        )
 
 
 class Tracked(NamedTuple):
@@ -221,8 +241,6 @@ def track(
                 champion = registry.champion_version()
                 _write_report(run, folder)
                 files.upload(folder)
-                description = story.as_markdown(run)[:5000]
-                experiment.store.client.set_tag(parent.run_id, tracking.DESCRIPTION, description)
             # Only now, so that a search whose model had no fair chance is made again.
             if (
                 not has_lost
@@ -230,6 +248,7 @@ def track(
                 and gate.have_converged(run.evaluation.selected, run.refitted)
             ):
                 shape_notes.write(experiment, choice.asked, choice.notes)
+            tracking.describe(experiment, parent, story.as_markdown(run), origin.flow_run_page)
             tracking.log_decision(
                 experiment, parent.run_id, decision.outcome, decision.reason, version
             )
@@ -292,13 +311,13 @@ def _track_stop(
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "report.html").write_text(page, "utf-8")
     description = f"**{story.HEADLINES[outcome]}.** {formatting.markdown(reason)}"
-    tags = {**origin.tags, tracking.DESCRIPTION: description}
     with (
         experiment.store.failing_clearly(),
-        tracking.open_run(experiment, origin.title, tags, origin.started, "FAILED") as run,
+        tracking.open_run(experiment, origin.title, origin.tags, origin.started, "FAILED") as run,
     ):
         tracking.log_values(experiment, run.run_id, origin.params, [])
         (files := experiment.store.artifacts(run.artifact_uri)).upload(folder)
+        tracking.describe(experiment, run, description, origin.flow_run_page)
         tracking.log_decision(experiment, run.run_id, outcome, reason, None)
     return run.run_id, _tidy(folder, files)
 

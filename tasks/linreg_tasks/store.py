@@ -62,6 +62,14 @@ def team_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
+def is_own_store(workspace: Workspace) -> bool:
+    return (team_uri() or "") in _own_uris(workspace)
+
+
+def _own_uris(workspace: Workspace) -> tuple[str, ...]:
+    return "", f"sqlite:///{workspace.database}", "sqlite:///mlruns/mlflow.db"
+
+
 def worker_variables() -> dict[str, str]:
     """What leads a worker to the same stores. One with credentials is the worker's to set."""
     uris = {name: os.environ.get(name) for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")}
@@ -72,7 +80,7 @@ def open_store(workspace: Workspace, *, create: bool = True) -> Store:
     """With `create`, it is opened for training."""
     apply_defaults()
     quieten_mlflow()
-    own = ("", f"sqlite:///{workspace.database}", "sqlite:///mlruns/mlflow.db")
+    own = _own_uris(workspace)
     uri = team_uri() or ""
     registry = os.environ.get("MLFLOW_REGISTRY_URI") or uri
     for each in (uri, registry):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,16 +18,19 @@ from linreg.base.errors import in_order, redact
 from linreg.base.storage import to_json
 from linreg.fitting import Fit
 from linreg.inference.coefficients import readable, strongest
-from linreg.report import groups, story
+from linreg.report import groups
 from linreg.report.formatting import shortened, spreadsheet_text
 from linreg.report.history import Outlines
+from linreg.summaries.ingest import Ingested
 from linreg.training.holdout import SplitErrors
 from linreg.training.run import Run
 from linreg_tasks.experiment import COEFFICIENTS, EFFECTS, OWNER, Experiment
 from linreg_tasks.faults import STORE_ERRORS, CancelledError
 from linreg_tasks.workspace import owner
 
-DESCRIPTION = "mlflow.note.content"
+REPORT_PAGE = "/artifacts/report.html"
+_DESCRIPTION = "mlflow.note.content"
+_FILES_NAMED = 50
 _TAG_LENGTH = 5000
 
 
@@ -113,12 +117,8 @@ def log_run(
     if comparison := run.decision.comparison:
         figures["change_against_champion"] = comparison.change
     log_values(experiment, parent.run_id, params, metrics_of(figures))
-    files = [source.label for source in ingested.sources]
-    source = json.dumps({"uri": files[0], "files": len(files)})
-    dataset = Dataset(run.name, ingested.fingerprint(), "local", source)
-    client.log_inputs(
-        parent.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
-    )
+    used = DatasetInput(_dataset(ingested), [InputTag("mlflow.data.context", "training")])
+    client.log_inputs(parent.run_id, [used])
     for name, fit in evaluation.fits.items():
         tags = {
             "mlflow.parentRunId": parent.run_id,
@@ -136,6 +136,30 @@ def log_run(
     experiment.store.artifacts(parent.artifact_uri).upload(folder)
 
 
+def _dataset(ingested: Ingested) -> Dataset:
+    """MLflow's pages show only its name and the source's `uri`."""
+    labels = [redact(source.label) for source in ingested.sources]
+    name, uri, half = labels[0], labels[0], _FILES_NAMED // 2
+    if labels[1:]:
+        uri = "/".join(os.path.commonprefix([each.split("/")[:-1] for each in labels])) or "."  # noqa: RUF071
+        first, last = (each.removeprefix(f"{uri}/")[-100:] for each in (labels[0], labels[-1]))
+        name = f"{uri[-200:]}: {len(labels):,} files, {first} to {last}".removeprefix(".: ")
+    named = labels if len(labels) <= _FILES_NAMED else [*labels[:half], "…", *labels[-half:]]
+    source = {"uri": uri[:2000], "files": len(labels), "names": [each[-100:] for each in named]}
+    return Dataset(name[:480], ingested.fingerprint(), "local", json.dumps(source))
+
+
+def page_of(experiment: Experiment, run_id: str) -> str:
+    """A run's page in MLflow's UI, relative to any other."""
+    return f"#/experiments/{experiment.id}/runs/{run_id}"
+
+
+def describe(experiment: Experiment, run: RunInfo, summary: str, flow_run_page: str) -> None:
+    links = f"[Report]({page_of(experiment, run.run_id)}{REPORT_PAGE})"
+    links += f" · [Prefect run]({flow_run_page})" if flow_run_page else ""
+    experiment.store.client.set_tag(run.run_id, _DESCRIPTION, _fitted(f"{links}\n\n{summary}"))
+
+
 def run_tags(run: Run) -> dict[str, str]:
     main = strongest(_coefficients(run), 20).to_pylist()
     main = [row for row in main if math.isfinite(row["coefficient"])]
@@ -143,7 +167,6 @@ def run_tags(run: Run) -> dict[str, str]:
     snapshots = dict.fromkeys(each.snapshot for each in run.ingested.sources if each.snapshot)
     return {
         **({"data_snapshot": _fitted("; ".join(snapshots))} if snapshots else {}),
-        DESCRIPTION: story.as_markdown(run),
         "selected": run.evaluation.selected.solver,
         "data_fingerprint": run.ingested.fingerprint(),
         COEFFICIENTS: json.dumps(

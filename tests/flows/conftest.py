@@ -2,12 +2,17 @@ import contextlib
 import shutil
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from linreg_flows.servers import prefect_api
 from linreg_flows.servers.child import ChildServer
 from linreg_tasks.store import open_store
 from linreg_tasks.workspace import Workspace
+
+CHROMIUM = (
+    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+)
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +39,7 @@ def shared_server(empty_stores, tmp_path_factory):
     root = shutil.copytree(empty_stores, tmp_path_factory.mktemp("server") / "workspace")
     with contextlib.chdir(root):
         server = ChildServer("prefect_main")
-    server.start("full")
+    server.start("shared")
     server.wait(root)
     yield f"{server.url}/api"
     server.stop()
@@ -52,3 +57,22 @@ def api(shared_server, workspace, monkeypatch):
 def embedded_api():
     """Opens the current workspace's own Prefect server, to read its runs back."""
     return prefect_api.connected
+
+
+@pytest.fixture
+def page():
+    if not CHROMIUM:
+        pytest.skip("no Chromium on the PATH")
+    # Nothing but loopback resolves, so the UIs' own look-ups go nowhere.
+    flags = [
+        "--disable-background-networking",
+        "--disable-quic",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+        expect.set_options(timeout=60_000)
+        context = browser.new_context(viewport={"width": 1500, "height": 1600})
+        context.set_default_timeout(90_000)
+        yield context.new_page()
+        browser.close()

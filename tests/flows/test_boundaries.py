@@ -63,7 +63,7 @@ def test_nothing_fails_a_run_once_the_champion_has_moved(api, monkeypatch):
         raise OSError("no disk")
 
     monkeypatch.setattr("linreg.summaries.cache.Cache.prune", broken)
-    monkeypatch.setattr("linreg_flows.pipeline.create_markdown_artifact", broken)
+    monkeypatch.setattr("linreg_flows.links.create_markdown_artifact", broken)
     assert quick(save(houses())).json["champion"] == 1
     monkeypatch.setattr("linreg_flows.housekeeping.flush", broken)
     result = linreg_flows.train(save(houses(400)), target="price", solvers="analytic")

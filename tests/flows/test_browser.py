@@ -1,39 +1,17 @@
 """The report and both UIs, in a real browser."""
 
 import json
-import shutil
 from pathlib import Path
 
 import httpx
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from stack import interrupt, mlflow_client, process
 from support import SOLVERS, houses, save
 
-CHROMIUM = (
-    shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-)
 TARGET = "<i>$价格$</i> [red]**x**"
 LEVEL = "<img src=x onerror=alert(1)>"
 EMPTY = "[a](b) `c` | _d_"
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no Chromium on the PATH")
-
-
-@pytest.fixture
-def page():
-    # Nothing but loopback resolves, so the UIs' own look-ups go nowhere.
-    flags = [
-        "--disable-background-networking",
-        "--disable-quic",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
-        expect.set_options(timeout=60_000)
-        yield browser.new_page(viewport={"width": 1500, "height": 1600})
-        browser.close()
 
 
 def test_the_report_and_both_uis_tell_the_story_in_the_users_words(workspace, page):
@@ -79,9 +57,7 @@ def test_the_report_and_both_uis_tell_the_story_in_the_users_words(workspace, pa
         for solver in SOLVERS:
             expect(page.get_by_role("link", name=solver, exact=True).first).to_be_visible()
 
-        flow_run = parent.data.tags["prefect.flow_run_url"].replace(
-            "http://127.0.0.1:4200", urls["prefect"]
-        )
+        flow_run = parent.data.tags["prefect.flow_run_url"]
         page.goto(flow_run)
         page.get_by_role("tab", name="Task Runs").click()
         for solver in SOLVERS:

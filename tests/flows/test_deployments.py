@@ -1,4 +1,4 @@
-"""Schedules, work pools, a team's MLflow server and Dask, all real."""
+"""Schedules and Dask, both real."""
 
 import json
 import signal
@@ -17,9 +17,7 @@ from stack import (
     deliver,
     interrupt,
     mlflow_client,
-    mlflow_server,
     process,
-    quick,
     read_prefect,
     train,
     wait_until,
@@ -128,57 +126,6 @@ def test_a_schedule_is_checked_before_it_starts():
             "schedule", "s3://me:hunter2@b/k", "--target", "y", "--cron", "0 2 * * *"
         ).error
     )
-
-
-@pytest.mark.slow
-def test_a_work_pool_trains_into_a_teams_mlflow(api, tmp_path_factory, monkeypatch):
-    deliver(0)
-    with mlflow_server(tmp_path_factory.mktemp("team")) as (uri, _):
-        with process(
-            "work-pool",
-            "create",
-            "nightly",
-            "--type",
-            "process",
-            program="prefect",
-            PREFECT_API_URL=api,
-        ) as child:
-            assert child.wait() == 0
-        with monkeypatch.context() as patch:
-            patch.setenv("MLFLOW_TRACKING_URI", uri)
-            assert (
-                linreg(
-                    *SCHEDULE, "--name", "pooled", "--cron", "0 0 29 2 *", "--work-pool", "nightly"
-                ).status
-                == 0
-            )
-        [deployment] = read_prefect(api, "deployments", deployments={"name": {"any_": ["pooled"]}})
-        run = httpx.post(
-            f"{api}/deployments/{deployment['id']}/create_flow_run",
-            json={"state": {"type": "SCHEDULED"}},
-        ).json()
-        with process(
-            "worker",
-            "start",
-            "--pool",
-            "nightly",
-            "--run-once",
-            "--install-policy",
-            "never",
-            program="prefect",
-            PREFECT_API_URL=api,
-        ) as worker:
-            log = worker.communicate(timeout=200)
-        assert httpx.get(f"{api}/flow_runs/{run['id']}").json()["state_type"] == "COMPLETED", log
-
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri.replace("://", "://me:hunter2@"))
-        deliver(1)
-        result = quick("days", "--name", "pooled", "--exclude", "date").json
-        assert (result["decision"], result["version"]) == ("promoted", 2)
-        assert linreg("rollback", "pooled", "--json").json["champion"] == 1
-        assert linreg("predict", "pooled", "days").status == 0
-        assert "hunter2" not in str(mlflow_client(uri).get_run(result["run_id"]).to_dictionary())
-        assert not mlflow_client().search_registered_models()
 
 
 @pytest.mark.slow

@@ -20,11 +20,12 @@ from linreg_flows.cli.outcome import show_outcome
 from linreg_flows.cli.output import progress, say, show_json
 from linreg_flows.options import Scheduling, parse
 from linreg_flows.servers import prefect_api
+from linreg_flows.servers.addresses import USUAL_PORTS, Address
 from linreg_flows.servers.child import ChildServer
+from linreg_flows.servers.shared import SharedServer, also_at
 from linreg_tasks.environment import quieten_mlflow
 from linreg_tasks.workspace import Workspace
 
-_MLFLOW_PORT = 5000
 _STORES = [f"mlflow.store.{part}.sqlalchemy_store" for part in ("tracking", "model_registry")]
 
 
@@ -32,7 +33,8 @@ def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
     data = options.pop("data", None)
     settings, data = Training.parse(options), locations(data)
     # The server loads its code while this process loads its own. It may turn out unneeded.
-    server = None if os.environ.get("PREFECT_API_URL") else ChildServer("prefect_main")
+    is_served = os.environ.get("PREFECT_API_URL") or Address(Workspace.here(), "prefect").read()
+    server = None if is_served else ChildServer("prefect_main")
     this.cleanups += [server.stop] if server else []
     with progress("Starting"):
         with process.importing():
@@ -116,21 +118,21 @@ def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> N
     workspace = Workspace.here()
     if team_uri():
         open_store(workspace)
-    server = None if prefect_api.team_url() else ChildServer("prefect_main")
-    this.cleanups += [server.stop] if server else []
     try:
         with (
             workspace.lock(f"schedule-{settings.name}").acquire(timeout=0),
-            prefect_api.connected("full", server) as api,
+            contextlib.nullcontext()
+            if prefect_api.team_url()
+            else SharedServer(workspace) as server,
+            prefect_api.connected(server) as api,
         ):
             message = (
                 f"Training {settings.name} at '{when.cron}' ({when.timezone}), through {api}. "
                 "Ctrl-C stops."
             )
             this.cleanups.insert(0, process.end_children)
-            scheduling.serve(
-                deployment, api, lambda: _report(facts | {"api": api}, message, as_json)
-            )
+            on_ready = partial(_report, facts | {"api": api}, message, as_json)
+            scheduling.serve(deployment, api, server, on_ready)
     except Timeout:
         raise InputError(
             f"a schedule for {settings.name} is already running in this workspace"
@@ -147,26 +149,30 @@ def ui(
     this: process.Process, mlflow_port: int | None, prefect_port: int | None, as_json: bool
 ) -> None:
     workspace = Workspace.here()
-    servers = {
-        "mlflow": ChildServer("mlflow_main", mlflow_port, _MLFLOW_PORT),
-        "prefect": ChildServer("prefect_main", prefect_port, prefect_api.UI_PORT),
-    }
-    this.cleanups.extend(server.stop for server in servers.values())
-    with progress("Starting the UIs"):
-        workspace.folder("prefect")
-        servers["prefect"].start("full")
-        with process.importing():
-            from linreg_tasks.database import embedded_uri
-        quieten_mlflow()
-        servers["mlflow"].start(embedded_uri(workspace, create=True))
-        servers["mlflow"].wait(workspace.folder() / "mlflow-ui.log")
-        servers["prefect"].wait(workspace.folder("prefect") / "server.log")
-    if as_json:
-        show_json({name: server.url for name, server in servers.items()})
-    else:
-        print(f"MLflow:  {servers['mlflow'].url}\nPrefect: {servers['prefect'].url}", flush=True)
-    say("Ctrl-C stops both.")
-    with contextlib.suppress(KeyboardInterrupt):
-        while all(server.is_running for server in servers.values()):
-            time.sleep(0.5)
-        raise ServiceError(f"a UI server ended; see the logs in {workspace.folder()}")
+    mlflow = ChildServer("mlflow_main", mlflow_port, USUAL_PORTS["mlflow"])
+    this.cleanups.append(mlflow.stop)
+    with contextlib.ExitStack() as stack:
+        with progress("Starting the UIs"):
+            prefect = stack.enter_context(SharedServer(workspace))
+            url = stack.enter_context(
+                also_at(workspace, prefect.ensure(prefect_port), prefect_port)
+            )
+            with process.importing():
+                from linreg_tasks.database import embedded_uri
+            quieten_mlflow()
+            mlflow.start(embedded_uri(workspace, create=True))
+            mlflow.wait(log := workspace.folder() / "mlflow-ui.log")
+        address = Address(workspace, "mlflow")
+        stack.enter_context(address.publish(mlflow.url))
+        if as_json:
+            show_json({"mlflow": mlflow.url, "prefect": url})
+        else:
+            print(f"MLflow:  {mlflow.url}\nPrefect: {url}", flush=True)
+        say("Ctrl-C stops them. Prefect's stays for as long as a schedule or a run needs it.")
+        with contextlib.suppress(KeyboardInterrupt):
+            while mlflow.is_running:
+                time.sleep(0.5)
+                prefect.ensure()
+                if not address.read():  # a later `linreg ui` has come and gone
+                    stack.enter_context(address.publish(mlflow.url))
+            raise ServiceError(f"MLflow's server ended; see {log}")

@@ -45,11 +45,13 @@ class Process:
 
 
 def end_children() -> None:
+    """But for the shared server, which ends by itself when its last user does."""
     import psutil
 
     for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            child.kill()
+        with contextlib.suppress(psutil.Error):
+            if "linreg_flows.servers.prefect_main" not in child.cmdline():
+                child.kill()
 
 
 def quieten_libraries() -> None:

@@ -1,4 +1,4 @@
-"""Starts a server as a child process that cannot outlive its parent."""
+"""Starts a server as a child process that cannot outlive those who use it."""
 
 import contextlib
 import os
@@ -8,15 +8,17 @@ import sys
 from pathlib import Path
 
 from linreg.base.errors import InputError, ServiceError
-
-HOST = "127.0.0.1"
+from linreg_flows.servers.addresses import HOST
 
 
 class ChildServer:
-    """The child loads its code at once, touches nothing until `start`, and ends with its stdin."""
+    """The child loads its code at once, touches nothing until `start`, and ends with its stdin.
+
+    Only the shared server then stays, for its other users.
+    """
 
     def __init__(self, module: str, port: int | None = None, usual_port: int = 0) -> None:
-        with _listening(port, usual_port) as listener:
+        with listening(port, usual_port) as listener:
             self.url = f"http://{HOST}:{listener.getsockname()[1]}"
             inherited = {
                 name: value
@@ -61,7 +63,7 @@ class ChildServer:
             self._process.kill()
 
 
-def _listening(port: int | None, usual_port: int) -> socket.socket:
+def listening(port: int | None, usual_port: int = 0) -> socket.socket:
     try:
         return socket.create_server((HOST, usual_port if port is None else port))
     except OSError as error:

@@ -2,15 +2,18 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 from linreg.base.errors import InputError, ServiceError, redact
 from linreg_flows.servers import proxies
-from linreg_flows.servers.child import HOST, ChildServer
+from linreg_flows.servers.addresses import HOST, USUAL_PORTS, Address
+from linreg_flows.servers.child import ChildServer
+from linreg_flows.servers.shared import SharedServer
 from linreg_tasks.deadline import within
 from linreg_tasks.workspace import Workspace
 
-UI_PORT = 4200
 _ANSWER_SECONDS, _OWN_ANSWER_SECONDS = 6, 60
+_own_url: ContextVar[str | None] = ContextVar("own_url", default=None)
 
 
 def team_url() -> str | None:
@@ -19,16 +22,21 @@ def team_url() -> str | None:
     return get_current_settings().api.url
 
 
+def is_own() -> bool:
+    """A scheduled run is given the workspace's server as it would be a team's."""
+    return team_url() in (_own_url.get(), f"{Address(Workspace.here(), 'prefect').read()}/api")
+
+
 @contextlib.contextmanager
 def connected(
-    mode: str = "api", server: ChildServer | None = None, what_is_safe: Callable[[], str] = str
+    server: ChildServer | SharedServer | None = None, what_is_safe: Callable[[], str] = str
 ) -> Iterator[str]:
     """The API's address, with Prefect's settings pointing at it and its faults made plain.
 
-    `server` is the workspace's own, if the caller has let it start loading already.
+    `server` is the workspace's own, if the caller has let it start loading, or has joined it.
     """
     team = team_url()
-    with contextlib.nullcontext(team) if team else _own(mode, server) as url:
+    with contextlib.nullcontext(team) if team else _own(server) as url:
         if fault := unreachable(url, _ANSWER_SECONDS if team else _OWN_ANSWER_SECONDS):
             raise ServiceError(fault)
         try:
@@ -42,20 +50,36 @@ def connected(
 
 
 @contextlib.contextmanager
-def _own(mode: str, server: ChildServer | None) -> Iterator[str]:
+def _own(server: ChildServer | SharedServer | None) -> Iterator[str]:
     from prefect.settings import temporary_settings
 
-    log = Workspace.here().folder("prefect") / "server.log"
-    server = server or ChildServer("prefect_main")
-    try:
-        server.start(mode)
-        server.wait(log)
-        # A server for one run has no pages, so links lead to where `linreg ui` will be.
-        url, ui = f"{server.url}/api", f"http://{HOST}:{UI_PORT}" if mode == "api" else server.url
-        with proxies.bypassed_for(url), temporary_settings({"api.url": url, "ui_url": ui}):
+    workspace = Workspace.here()
+    with contextlib.ExitStack() as stack:
+        if isinstance(server, SharedServer):
+            pages = root = server.ensure()
+        elif shared := _join(workspace, stack):
+            pages = root = shared
+            if server:
+                server.stop()
+        else:
+            server = server or ChildServer("prefect_main")
+            stack.callback(server.stop)
+            server.start("api")
+            server.wait(workspace.folder("prefect") / "server.log")
+            # A server for one run has no pages, so links lead to where `linreg ui` will be.
+            root, pages = server.url, f"http://{HOST}:{USUAL_PORTS['prefect']}"
+        url = f"{root}/api"
+        stack.callback(_own_url.reset, _own_url.set(url))
+        with proxies.bypassed_for(url), temporary_settings({"api.url": url, "ui_url": pages}):
             yield url
-    finally:
-        server.stop()
+
+
+def _join(workspace: Workspace, stack: contextlib.ExitStack) -> str | None:
+    """The shared server, if it runs. One that starts later does not wait for this process."""
+    with contextlib.ExitStack() as joined:
+        if url := joined.enter_context(SharedServer(workspace)).url:
+            stack.push(joined.pop_all())
+        return url
 
 
 def _refusal(url: str, error: BaseException | None) -> str | None:

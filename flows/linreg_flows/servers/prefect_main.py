@@ -1,4 +1,4 @@
-"""The workspace's Prefect server. Its order is `api` for one run, or `full` for the rest."""
+"""The workspace's Prefect server. Its order is `api` for one run, or `shared` for all commands."""
 
 import asyncio
 import contextlib
@@ -9,16 +9,34 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import httpx
 from starlette.responses import JSONResponse
 
 from linreg_flows.servers import serving
+from linreg_flows.servers.addresses import Address, without_users
+
+# What automations need, and one run does not: it would start later, and nobody could see them.
+_FOR_AUTOMATIONS: tuple[Any, ...] = (
+    "server.services.triggers.enabled",
+    "server.services.event_persister.enabled",
+    "server.register_blocks_on_start",
+    "server.memoize_block_auto_registration",
+)
 
 
 def main() -> None:
-    orders, workspace = serving.follow_parent(), serving.workspace()
+    workspace = serving.workspace()
+    held: list[IO[str]] = []
+    address = Address(workspace, "prefect")
+
+    def outlast_other_users() -> None:
+        if held:
+            held.append(without_users(workspace))
+            address.withdraw()  # an ending process frees its locks in no set order
+
+    orders = serving.follow_parent(outlast_other_users)
     home = workspace.root / ".linreg" / "prefect"
     os.environ |= {
         "PREFECT_HOME": str(home),
@@ -27,18 +45,17 @@ def main() -> None:
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
         "PREFECT_SERVER_DATABASE_TIMEOUT": "30",
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-        "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
-        "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
-        # Its events repeat the states of runs, at four times the size.
-        "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
     from prefect.server.api.server import create_app
+    from prefect.settings import temporary_settings
 
-    full = orders.get() == "full"
+    is_shared = orders.get() == "shared"
     explain = partial(_explained, home)
-    with serving.reporting(workspace.folder("prefect") / "server.log", explain) as pipe:
+    with (
+        serving.reporting(workspace.folder("prefect") / "server.log", explain) as pipe,
+        temporary_settings(dict.fromkeys(_FOR_AUTOMATIONS, is_shared)),
+    ):
         # Held until the server is up: two that start at once lock each other out of SQLite.
         lock = workspace.lock("prefect")
         lock.acquire()
@@ -46,9 +63,11 @@ def main() -> None:
 
         def on_ready(url: str) -> None:
             lock.release()
+            if is_shared:
+                held.append(address.publish(url))
             threading.Thread(target=_warm_up, args=[url], daemon=True).start()
 
-        app = create_app(ephemeral=not full)
+        app = create_app(ephemeral=not is_shared)
         _tell_database_faults(app.api_app, explain)  # type: ignore[attr-defined]
         serving.serve(app, pipe, on_ready)
 

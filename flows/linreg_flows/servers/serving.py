@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import re
 import socket
 import sys
 import threading
@@ -12,22 +13,28 @@ from queue import SimpleQueue
 from typing import Any
 
 import uvicorn
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
+from linreg_flows.servers.addresses import FORWARDS, HOST, Address
 from linreg_tasks.environment import apply_defaults
 from linreg_tasks.workspace import Workspace
 
 App = Callable[[Any, Any, Any], Awaitable[None]]
 
+_LOOPBACK = re.compile(rb"(?:127\.0\.0\.1|localhost):([1-9][0-9]{0,4})")
 
-def follow_parent() -> SimpleQueue[str]:
-    """The parent's orders. When it is gone, however it went, this process ends."""
+
+def follow_parent(linger: Callable[[], None] = lambda: None) -> SimpleQueue[str]:
+    """The parent's orders. When it is gone, however it went, this process lingers and ends."""
     orders: SimpleQueue[str] = SimpleQueue()
 
     def listen() -> None:
         for line in sys.stdin:
             orders.put(line.rstrip("\n"))
-        os._exit(0)
+        try:
+            linger()
+        finally:
+            os._exit(0)
 
     apply_defaults()
     gc.disable()  # collecting during the imports finds nothing, and costs a second
@@ -59,14 +66,19 @@ def reporting(log: Path, explain: Callable[[Exception], str] = str) -> Iterator[
 
 def own_pages_only(app: App, port: int) -> App:
     """Refuses another site's page by its Origin or, if its name was rebound to here, its Host."""
-    hosts = {f"{name}:{port}".encode() for name in ("127.0.0.1", "localhost")}
     refusal = PlainTextResponse("Only this server's own pages may call it.", 403)
+
+    def is_own(host: bytes) -> bool:
+        if not (match := _LOOPBACK.fullmatch(host)):
+            return False
+        relay = Address(workspace(), f"relay-{int(match[1])}")
+        return int(match[1]) == port or relay.read() == f"http://{HOST}:{port}"
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         headers = dict(scope.get("headers", ()))
         host = headers.get(b"host", b"")
         origin = headers.get(b"origin", host).removeprefix(b"http://")
-        if {host, origin} <= hosts or scope["type"] == "lifespan":
+        if scope["type"] == "lifespan" or all(map(is_own, {host, origin})):
             await app(scope, receive, send)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
@@ -74,6 +86,23 @@ def own_pages_only(app: App, port: int) -> App:
             await refusal(scope, receive, send)
 
     return guarded
+
+
+def forwarding(app: App) -> App:
+    """Follows the links that runs have stored. A browser carries the part after # along."""
+
+    async def forwarded(scope: Any, receive: Any, send: Any) -> None:
+        for name, prefix in FORWARDS.items():
+            if scope["type"] == "http" and scope["path"].startswith(f"{prefix}/"):
+                answer: Response = PlainTextResponse(
+                    f"Run `linreg ui` in {workspace().root}, then reload this page.", 503
+                )
+                if url := Address(workspace(), name).read():
+                    answer = RedirectResponse(url + scope["path"].removeprefix(prefix))
+                return await answer(scope, receive, send)
+        return await app(scope, receive, send)
+
+    return forwarded
 
 
 def serve(app: App, pipe: int, on_ready: Callable[[str], None] = lambda url: None) -> None:
@@ -85,14 +114,14 @@ def serve(app: App, pipe: int, on_ready: Callable[[str], None] = lambda url: Non
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
             if self.started:
-                on_ready(f"http://127.0.0.1:{listener.getsockname()[1]}")
+                on_ready(f"http://{HOST}:{listener.getsockname()[1]}")
                 gc.freeze()
                 gc.enable()
                 os.write(pipe, b"ready\n")
 
     # Without Retry-After, Prefect's client sleeps 2 s whenever SQLite is briefly busy.
     config = uvicorn.Config(
-        own_pages_only(app, listener.getsockname()[1]),
+        own_pages_only(forwarding(app), listener.getsockname()[1]),
         log_level="warning",
         headers=[("Retry-After", "0.1")],
         timeout_keep_alive=120,
