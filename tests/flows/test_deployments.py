@@ -18,6 +18,7 @@ from stack import (
     interrupt,
     mlflow_client,
     process,
+    quick,
     read_prefect,
     train,
     wait_until,
