@@ -14,6 +14,7 @@ def on_workers(count, small, large):
         n_workers=count,
         threads_per_worker=1,
         host="127.0.0.1",
+        env={"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"},
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
     ) as cluster:
