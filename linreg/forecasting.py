@@ -48,11 +48,12 @@ def look_ahead(schema: Schema, shape: Shape, rows: Rows, times: Floats, newest: 
     """`rows` are a sample of the training rows, and `newest` is the last time of any row."""
     first, last = float(times.min()), float(times.max())
     is_date = schema.column(str(schema.time)).kind == "date"
+    can_replay = len(distinct := np.unique(times)) >= _ORIGINS and len(rows) >= _FEWEST_ROWS
     if schema.trend is not None:
         ahead = min(newest - first, _AHEAD_DAYS) if is_date else (newest - first) / 2
         shape = _extended(shape, schema.trend, newest + ahead)
-        shape = _pruned(schema, shape, rows)
-    if len(rows) < _FEWEST_ROWS or len(distinct := np.unique(times)) < _ORIGINS:
+        shape = _pruned(schema, shape, rows, (*schema.key, *[schema.time] * can_replay))
+    if not can_replay:
         return shape
     span, step = last - first, float(np.median(np.diff(distinct)))
     horizon = max(min(span / 16, _HORIZON_DAYS if is_date else math.inf), step)
@@ -128,8 +129,8 @@ def _extended(shape: Shape, trend: int, end: float) -> Shape:
     return replace(shape, bases=tuple(bases))
 
 
-def _pruned(schema: Schema, shape: Shape, rows: Rows) -> Shape:
-    """Without the terms of the calendar that explain no more than chance would."""
+def _pruned(schema: Schema, shape: Shape, rows: Rows, kept: Sequence[str | None]) -> Shape:
+    """Without the terms of time that explain no more than chance would."""
     from scipy.special import chdtri
 
     moments = Moments.of(shape.on_its_scale(rows), None, shape.bases)
@@ -148,7 +149,7 @@ def _pruned(schema: Schema, shape: Shape, rows: Rows) -> Shape:
     crossed = {at for b in shape.bases for at in (*b.numbers, *(count + c for c in b.categories))}
     before = loss(ridges)
     for at, term in reversed(list(enumerate(schema.terms))):
-        if term.name not in schema.added or term.name in (schema.time, *schema.key):
+        if term.name not in schema.added or term.name in kept:
             continue
         if term.name == f"holiday({schema.time})":  # its levels are rare, and add up to day_off
             ridges[at] = ridges[at] or _HOLIDAY_RIDGE
