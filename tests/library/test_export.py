@@ -64,6 +64,10 @@ def table(random, rows, *, new=False):
             "day": (start + pd.to_timedelta(random.integers(0, wide * 99, rows), "D")).date,
         }
     )
+    if new:  # some lie very far out
+        frame.loc[::11, "x"] *= 1e4
+        frame.loc[::13, "p"] *= 1e3
+        frame.loc[::17, "t"] += pd.Timedelta(days=9000)
     signal = np.sin(2 * frame.x) + frame.x * frame.p / 3 + (frame.kind == "a") * frame.p
     frame = frame.mask(random.random(frame.shape) < 0.06)
     return frame if new else frame.assign(y=np.exp(signal / 2 + random.normal(0, 0.1, rows)))
@@ -225,6 +229,14 @@ def test_the_users_marks_truth_words_and_zones(agree):
     agree(model, frame.assign(on=random.choice(["yes", "No", "TRUE", "0"], 200)))
 
 
+@pytest.mark.parametrize("options", [["--features=shop*x,shop*kind"], ["--by=shop"]])
+def test_levels_that_were_merged(options, agree):
+    random = np.random.default_rng(0)
+    shops = ["007", "7", "07", "Acme Inc.", "ACME  inc", "acme inc", "Émile", "émile", "ÉMILE."]
+    frame = table(random, 600)[["x", "kind", "y"]].assign(shop=random.choice(shops, 600))
+    agree(fitted(frame, "--similar-levels=merge", *options), frame)
+
+
 def test_rows_that_predict_refuses_get_no_prediction(agree):
     model = fitted(table(np.random.default_rng(0), 100), "--features=log(p),t", target="log(y)")
     frame = pd.DataFrame({"p": [1.0, 0.0, -2.0], "t": "2023-01-01"})
@@ -253,9 +265,9 @@ def test_a_large_category_and_many_groups(levels, agree):
     for rows, unseen in ((frame, 0), (new, levels // 10)):
         codes = random.permutation(max(len(rows), levels + unseen))[: len(rows)] % (levels + unseen)
         rows["item"] = [f"{ODD[code % 9]} {code}" for code in codes]
-        rows["store"] = codes // 10
+        rows["store"], rows["aisle"] = codes // 10, [f"a{code % 250}" for code in codes]
     options = ["--categorical=item", "--categorical=store"]
-    agree(fitted(frame, "--features=x,item,store,p:store", *options), new)
+    agree(fitted(frame, "--features=x,item,store,p:aisle", *options), new)
     agree(fitted(frame, "--features=x,p,kind", "--by=store", options[1]), new)
 
 

@@ -214,7 +214,7 @@ class _Terms:
                     if level is not None:
                         known, merges = pa.array([level]), node.similar_levels == "merge"
                         find = partial(_among, node) if merges else _exactly
-                        keys = level_keys(part, known, partial(find, known))
+                        keys = level_keys(node, part, known, partial(find, known))
                         is_covered = Grid((keys,), np.array([1.0, 0.0]))
                         text = apply("if_equal", is_covered, 1.0, nodes.COVERED, text)
                 return text
@@ -223,8 +223,9 @@ class _Terms:
 
     def _keys(self, category: int) -> Keys:
         design = self.design
-        text = self.text(design.categories[category].node)
-        return level_keys(text, design.levels[category], partial(design.lookup, category))
+        node, find = design.categories[category].node, partial(design.lookup, category)
+        assert isinstance(node, nodes.Crossing)
+        return level_keys(node, self.text(node), design.levels[category], find)
 
     def _place(
         self, category: nodes.Crossing, names: frozenset[str]
@@ -232,7 +233,7 @@ class _Terms:
         """A number for each of the levels, missing for any other; and the way to those numbers."""
         known = pa.array(sorted(names))
         find = partial(_among, category, known)
-        keys = level_keys(self.text(category), known, find)
+        keys = level_keys(category, self.text(category), known, find)
         return Grid((keys,), np.append(np.arange(len(known)), MISSING)), find
 
     def _calendar(self, call: nodes.Call) -> tuple[Expression, dict[float, Any], Any]:

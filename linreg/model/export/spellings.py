@@ -12,8 +12,10 @@ from linreg.model.export.tree import Expression, Keys, Lookup, Read, apply
 from linreg.schema import levels
 from linreg.schema.columns import Column
 from linreg.schema.missing import COMMON_MARKS
+from linreg.terms.nodes import Crossing
 
 TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
+_WIDEST_CODE = 14
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?")
 
@@ -55,20 +57,34 @@ def level_text(column: Column, names: set[str]) -> Expression:
     return Lookup(apply("lower", text), respelled, text) if respelled else text
 
 
-def level_keys(text: Expression, known: pa.Array, find: Callable[[pa.Array], Codes]) -> Keys:
+def level_keys(
+    category: Crossing, text: Expression, known: pa.Array, find: Callable[[pa.Array], Codes]
+) -> Keys:
     """`find` is the model's own way from names to places, so it decides what each key means."""
     names = known.to_pylist()
     spellings = [*names, *(unicodedata.normalize("NFD", name) for name in names)]
-    spellings += levels.fold(known).to_pylist()
+    spellings += (folded := levels.fold(known).to_pylist())
+    if category.similar_levels == "merge":  # the model keeps only one of those that training saw
+        spellings += [slip for name in folded for slip in _slips(name)]
     places = find(known)
     if all((find(case(known)) == places).all() for case in (pc.ascii_lower, pc.ascii_upper)):
         text = apply("lower", text)
-        spellings = _lowered([*spellings, *pc.utf8_upper(known).to_pylist()])
+        wide = [each for each in spellings if not each.isascii()]
+        cased = (case(each) for each in wide for case in (str.upper, str.title, str.capitalize))
+        spellings = _lowered([*spellings, *cased])
     else:
         spellings += [case(name) for name in names for case in (str.lower, str.upper, str.title)]
     spellings = list(dict.fromkeys(spellings))
     found = find(pc.utf8_normalize(pa.array(spellings, pa.string()), "NFC")).tolist()
     return Keys(text, {key: at for key, at in zip(spellings, found, strict=True) if at >= 0})
+
+
+def _slips(name: str) -> list[str]:
+    """With leading zeros, a closing point or doubled spaces."""
+    if name.isdigit():
+        return [name.zfill(width) for width in range(len(name) + 1, _WIDEST_CODE + 1)]
+    doubled = [f"{name[:at]} {name[at:]}" for at, letter in enumerate(name) if letter == " "]
+    return [each + end for each in (name, name.replace(" ", "  "), *doubled) for end in ("", ".")]
 
 
 def _lowered(texts: Iterable[str]) -> list[str]:
