@@ -64,6 +64,33 @@ def train_curved():
     beside_the_script("`linreg train`, 2M × 23 Parquet with curves", "3×", data, "y", rounds=1)
 
 
+def sweep():
+    rates, penalties, epochs = "0.00001,0.0001,0.001,0.01", "0,0.001,0.1", 20
+    over = ("--over", f"learning-rate={rates}", "--over", f"l2={penalties}")
+    options = ("--target", "y", "--shape", "linear", "--solvers", "sgd", "--max-epochs", epochs)
+    data = write_parquet("sweep.parquet", about(500_000), levels=(12,))
+    peer = (
+        sys.executable,
+        ROOT / "benchmarks" / "peer_sweep.py",
+        data,
+        "y",
+        rates,
+        penalties,
+        epochs,
+    )
+
+    def cold():
+        shutil.rmtree(".linreg/cache", ignore_errors=True)
+        return command(LINREG, "sweep", data, *options, *over, "--json")
+
+    ours, lean, _ = in_turns(cold, lambda: command(*peer, "lean"), 1)
+    for theirs, how in ((command(*peer, "stock"), "defaults"), (lean, "one split, no refit")):
+        mine, its = json.loads(ours.output), json.loads(theirs.output.splitlines()[-1])
+        assert len(mine["runs"]) == its["runs"] and mine["best"]["test_rmse"] < 1.02 * its["rmse"]
+        against = f"`GridSearchCV` with autologging, {how}"
+        show("`linreg sweep`, 12 settings, 500k × 21", ours.seconds, against, theirs.seconds, "5×")
+
+
 def predict():
     data, rows = (
         write_parquet("small.parquet", 100_000),

@@ -54,6 +54,7 @@ def main() -> None:
         *(groups.by_group, groups.shrinkage, groups.train_by_group),
         *(library.summary_cost, library.calls, commands.every_command, intervals.coverage),
         *(forecasts.forecasts_development, forecasts.forecasts_aside, forecasts.shaped_night),
+        commands.sweep,
         panels.fixed_effects,
         *(serving.one_row, serving.explanation, serving.requests, serving.exports),
     ]

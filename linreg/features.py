@@ -86,6 +86,17 @@ def prepare(
     return dataclasses.replace(prepared, test=test, split=split, remarks=remarks, undecayed=plain)
 
 
+def with_objective(prepared: Prepared, objective: Objective, similar: str | None) -> Prepared:
+    """The same summary and rows, with other penalties or noise."""
+    rows, probe = prepared.problem.rows, prepared.problem.probe
+    assert rows is not None and probe is not None
+    new = prepare_summary(
+        prepared.schema, prepared.train, objective, lambda _: (rows, probe), similar
+    )
+    own = {name: getattr(new, name) for name in ("problem", "objective", "path", "groups")}
+    return dataclasses.replace(prepared, **own)
+
+
 def as_of(schema: Schema, summary: Slice) -> Schema:
     """The schema that reads rows with the weights that they have in the summary."""
     return replace(schema, now=summary.last if summary.half_life else None)

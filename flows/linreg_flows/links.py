@@ -21,6 +21,15 @@ def to_flow_run(*, is_for_own_mlflow: bool = False) -> str:
     return f"{root}/runs/flow-run/{flow_run.id}"
 
 
+def tags(flow_name: str) -> dict[str, str]:
+    """For the MLflow run of the current flow run."""
+    return {
+        "prefect.flow_run_id": str(flow_run.id),
+        "prefect.flow_run_url": to_flow_run(),
+        "mlflow.source.name": flow_name,
+    }
+
+
 def publish(summary: str, key: str, title: str, experiment: Experiment, run_id: str) -> None:
     """Gives the flow run an artifact that leads to MLflow. That is worth no failure."""
     with contextlib.suppress(Exception):

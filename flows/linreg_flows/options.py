@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from linreg.base import options
 from linreg.base.settings import Replay, SolverName, option
+from linreg.training.grid import Sweeping
 from linreg.training.settings import TRAINING
 
 
@@ -26,5 +27,5 @@ class Scheduling(Struct, frozen=True):
     ] = None
 
 
-EVERY_GROUP = (*TRAINING, OneSolver, Scheduling, Replay)
+EVERY_GROUP = (*TRAINING, OneSolver, Scheduling, Replay, Sweeping)
 parse = partial(options.parse, spell=options.backticked)

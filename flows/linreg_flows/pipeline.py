@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from uuid import UUID
 
 from prefect.context import TagsContext
-from prefect.runtime import deployment, flow_run
+from prefect.runtime import deployment
 from prefect.utilities.annotations import opaque
 from prefect.utilities.engine import collect_task_run_inputs_sync
 
@@ -140,7 +140,9 @@ class _Night:
             refuse_output_among([*data, *afterwards.predict], afterwards.predict_output)
         params = {"data": data} | settings.flattened()
         page = links.to_flow_run(is_for_own_mlflow=is_own_store(workspace))
-        self.origin = origin = steps.Origin.now(name, workspace, params, _tags(), page)
+        self.origin = origin = steps.Origin.now(
+            name, workspace, params, links.tags(FLOW_NAME), page
+        )
         cache, volatile = workspace.folder("cache"), []
         # A team's store should fail before the work; a new one should not be made for a bad file.
         if team_uri() or workspace.database.exists():
@@ -302,11 +304,3 @@ def _worded(error: Exception) -> str:
 def _whole(value: T) -> T:
     """Keeps Prefect from searching a large argument for futures."""
     return cast(T, opaque(value))
-
-
-def _tags() -> dict[str, str]:
-    return {
-        "prefect.flow_run_id": str(flow_run.id),
-        "prefect.flow_run_url": links.to_flow_run(),
-        "mlflow.source.name": FLOW_NAME,
-    }

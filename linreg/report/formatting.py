@@ -60,10 +60,12 @@ def shortened(names: Sequence[str], width: int) -> list[str]:
     for places in alike.values():
         if len(own := {names[at] for at in places}) > 1:
             start = max(len(os.path.commonprefix(list(own))) - 3, 0)  # noqa: RUF071
-            for count, at in enumerate(places, 1):
+            for at in places:
                 short[at] = f"{names[at][:tail]}…{names[at][start : start + width - tail - 2]}…"
-                if short[at] in (short[other] for other in places[: count - 1]):
-                    short[at] = f"{short[at][: -len(str(count)) - 2]}…#{count}"
+    owners: dict[str, str] = {}
+    for at, name in enumerate(names):
+        if owners.setdefault(short[at], name) != name:
+            short[at] = f"{short[at][: -len(str(at + 1)) - 2]}…#{at + 1}"
     return short
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # `fit` should not wait for these to load
     from linreg.training.review import Review
     from linreg.training.run import Run
     from linreg.training.staleness import Night
+    from linreg.training.sweep import Sweep, Trial
 
 Result = dict[str, Any]
 
@@ -31,7 +32,7 @@ def _plain(result: Result) -> Result:
     return dict(json.loads(to_json(result)))
 
 
-def _solved(fit: Fit) -> Result:
+def _solved(fit: "Fit | Trial") -> Result:
     return {
         "status": fit.status,
         "seconds": fit.seconds,
@@ -42,7 +43,7 @@ def _solved(fit: Fit) -> Result:
     }
 
 
-def _measured(fit: Fit, errors: "SplitErrors") -> Result:
+def _measured(fit: "Fit | Trial", errors: "SplitErrors") -> Result:
     return _solved(fit) | {
         "train_rmse": errors.train.rmse,
         "test_rmse": errors.test.rmse,
@@ -171,6 +172,28 @@ def diverged(
         "reason": reason,
         "notices": in_order([*ingested.notices, *(note for fit in fits for note in fit.notices)]),
     }
+
+
+def swept(sweep: "Sweep", run_id: str, ids: list[str], report: Path, command: str) -> Result:
+    runs = []
+    for trial, own_id in zip(sweep.trials, ids, strict=True):
+        parsed = trial.combination.settings.flattened()
+        options = {name: parsed[name] for name in trial.combination.values}
+        names = {"run_id": own_id, "solver": trial.solver, "options": options}
+        runs.append(names | _measured(trial, trial.errors))
+    return _plain(
+        {
+            "run_id": run_id,
+            "name": sweep.grid.name,
+            **_data_facts(sweep.ingested),
+            "runs": runs,
+            "best": runs[sweep.trials.index(sweep.best)] if sweep.best else None,
+            "command": command or None,
+            "baseline": {"test_rmse": sweep.baseline.test.rmse},
+            "report": str(report),
+            "notices": in_order(sweep.notices),
+        }
+    )
 
 
 def live(night: "Night") -> Result:

@@ -8,18 +8,19 @@ from linreg.report import charts
 from linreg.report.charts import Chart, Series
 from linreg.training.diagnostics import Diagnostics
 from linreg.training.holdout import Evaluation
+from linreg.training.sweep import Trial
 
 LEAST_GAP, GAP = 1e-14, "gap to the optimum"
-_POINTS = 1000
+_MOST_GAP, _POINTS = 1e8, 1000
 
 
-def gap_curve(fit: Fit, field: str = "passes") -> Series:
+def gap_curve(fit: Fit | Trial, field: str = "passes") -> Series:
     steps = [step for step in fit.solution.trace if step.passes > 0 and np.isfinite(step.gap)]
     places = [max(float(getattr(step, field)), 1e-6) for step in steps] or [
         1.0 if field == "passes" else max(fit.seconds, 1e-6)
     ]
     gaps = [step.gap for step in steps] or [fit.last.gap]
-    return places, np.nan_to_num(gaps, nan=1e30).clip(LEAST_GAP, 1e30)
+    return places, np.nan_to_num(gaps, nan=_MOST_GAP).clip(LEAST_GAP, _MOST_GAP)
 
 
 def convergence(evaluation: Evaluation) -> list[Chart]:

@@ -31,9 +31,8 @@ class Scale:
         known = known[np.isfinite(known)]
         low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
         is_flat = high - low <= max(1e-9 * abs(high), 1e-290)
-        flat_room = (
-            1.0 if kind in ("date", "log", "count") else 0.1 * abs(high) + (abs(high) < 1e-290)
-        )
+        is_whole = kind in ("date", "log", "count") or abs(high) < 1e-290
+        flat_room = max(1, 1e-6 * abs(high)) if is_whole else 0.1 * abs(high)
         room = flat_room if is_flat else 0.04 * (high - low)
         low, high = low - room, high + room
         ticks = {"log": _powers, "date": _dates}.get(kind, _numbers)(low, high)

@@ -13,6 +13,7 @@ from linreg.report.formatting import gap, markdown, seconds
 from linreg.training.backtest import Backtest
 from linreg.training.holdout import Evaluation, SplitErrors
 from linreg.training.run import Run
+from linreg.training.sweep import Trial
 
 HEADLINES = {
     "promoted": "Promoted to champion",
@@ -134,7 +135,7 @@ def weighting(evaluation: Evaluation) -> list[str]:
     return [f"A row's weight halves every {half_life:g} {unit}."]
 
 
-def solver_cells(fit: Fit) -> tuple[str, ...]:
+def solver_cells(fit: Fit | Trial) -> tuple[str, ...]:
     """Its status, the cells under `PACE_HEADER`, its time and its gap."""
     rate, batch = fit.solution.pace
     return (

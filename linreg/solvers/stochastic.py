@@ -20,6 +20,7 @@ from linreg.terms.rows import Rows
 
 _BLOCK_CELLS = 250_000
 _KEPT_CELLS = 8_000_000  # a table this small is mapped once, not once an epoch
+_PATIENCE = 15  # epochs without a gain
 
 Block = tuple[Floats, Codes, Floats, Floats]  # dense coordinates, absorbed codes, targets, weights
 
@@ -39,7 +40,7 @@ def descend(problem: Problem, tuning: Tuning, name: str, batch_size: int | None)
     pace = Pace(tuning.learning_rate or "1/t", min(batch, count))
     random = np.random.default_rng(tuning.seed)
     progress.record(descent.point(), 0)
-    caution = 1.0
+    caution, least, gained = 1.0, np.inf, 0
     for epoch in range(tuning.max_epochs or int(np.clip(2e8 // count, 50, 5000))):
         before = max(progress.gap, 1e-300)
         # Noise leaves a gap of size / t within an epoch, and (count · size)² / t⁴ at its end.
@@ -56,6 +57,11 @@ def descend(problem: Problem, tuning: Tuning, name: str, batch_size: int | None)
                     descent.clock = descent.least_clock + size / progress.gap
                 next_look = done + max(descent.clock, done / 4)
         if progress.record(descent.point(), epoch + 1):
+            break
+        if progress.gap < 0.999 * least:
+            least, gained = progress.gap, epoch
+        # A fixed step ends in a noise that no further epoch removes.
+        if tuning.learning_rate and not tuning.max_epochs and epoch > gained + _PATIENCE:
             break
         caution = caution * 2 if progress.gap > before else max(1, caution * 0.8)
     return progress.solution(pace)

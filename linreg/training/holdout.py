@@ -8,6 +8,7 @@ import numpy as np
 
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError
+from linreg.features import Prepared
 from linreg.fitting import Fit
 from linreg.grouping.problem import change_in_squares
 from linreg.model.groups import Groups
@@ -140,19 +141,28 @@ def _rank(solver: str) -> int:
     return _PREFERENCE.index(solver) if solver in _PREFERENCE else len(_PREFERENCE)
 
 
-def evaluate(fits: Sequence[Fit], ingested: Ingested) -> Evaluation:
+def sides_of(prepared: Prepared, ingested: Ingested) -> tuple[Side, Side]:
     assert ingested.test is not None
-    selected, tied, why = select(fits)
-    prepared, schema = selected.prepared, ingested.schema
-    shaped = prepared.undecayed or (prepared.train, prepared.test)
-    train = Side(ingested.train, shaped[0], schema, prepared.problem.design)
-    test = Side(ingested.test, shaped[1], schema, prepared.problem.design)
+    shaped, design = prepared.undecayed or (prepared.train, prepared.test), prepared.problem.design
+    return (
+        Side(ingested.train, shaped[0], ingested.schema, design),
+        Side(ingested.test, shaped[1], ingested.schema, design),
+    )
+
+
+def baseline_of(train: Side, test: Side) -> SplitErrors:
     mean = train.moments.target_mean()
+    return SplitErrors(train.errors_of_constant(mean), test.errors_of_constant(mean))
+
+
+def evaluate(fits: Sequence[Fit], ingested: Ingested) -> Evaluation:
+    selected, tied, why = select(fits)
+    schema, (train, test) = ingested.schema, sides_of(selected.prepared, ingested)
     known, misses = ingested.train.recent, test.residuals(selected)
     return Evaluation(
         {fit.solver: fit for fit in fits},
         {fit.solver: SplitErrors(train.errors(fit), test.errors(fit)) for fit in fits},
-        SplitErrors(train.errors_of_constant(mean), test.errors_of_constant(mean)),
+        baseline_of(train, test),
         selected,
         tied,
         why,

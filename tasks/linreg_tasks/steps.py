@@ -258,7 +258,7 @@ def track(
         run.notices.append(
             Caution(f"The decision was carried out, but its run was left open: {error}.")
         )
-    return Tracked(run, parent.run_id, version, champion, _tidy(folder, files))
+    return Tracked(run, parent.run_id, version, champion, tidy(folder, files))
 
 
 def _share(file: Path) -> None:
@@ -271,7 +271,7 @@ def _share(file: Path) -> None:
         link.replace(file)
 
 
-def _tidy(folder: Path, files: Artifacts) -> Path:
+def tidy(folder: Path, files: Artifacts) -> Path:
     """Removes a run's folder, which MLflow has now. Gives a report that a browser can open."""
     report = folder / "report.html"
     with suppress(OSError):
@@ -319,7 +319,7 @@ def _track_stop(
         (files := experiment.store.artifacts(run.artifact_uri)).upload(folder)
         tracking.describe(experiment, run, description, origin.flow_run_page)
         tracking.log_decision(experiment, run.run_id, outcome, reason, None)
-    return run.run_id, _tidy(folder, files)
+    return run.run_id, tidy(folder, files)
 
 
 @step("watch", "watch the champion")

@@ -24,6 +24,7 @@ from linreg.report.history import Outlines
 from linreg.summaries.ingest import Ingested
 from linreg.training.holdout import SplitErrors
 from linreg.training.run import Run
+from linreg.training.sweep import Trial
 from linreg_tasks.experiment import COEFFICIENTS, EFFECTS, OWNER, Experiment
 from linreg_tasks.faults import STORE_ERRORS, CancelledError
 from linreg_tasks.workspace import owner
@@ -120,20 +121,36 @@ def log_run(
     used = DatasetInput(_dataset(ingested), [InputTag("mlflow.data.context", "training")])
     client.log_inputs(parent.run_id, [used])
     for name, fit in evaluation.fits.items():
-        tags = {
-            "mlflow.parentRunId": parent.run_id,
-            "solver": name,
-            "status": fit.status,
-            "selected": str(fit is selected).lower(),
-        }
-        with open_run(experiment, name, tags, time.time() - fit.seconds) as child:
-            own = _error_figures(evaluation.errors[name]) | {
-                "seconds": fit.seconds,
-                "passes": fit.last.passes,
-            }
-            metrics = metrics_of(own | fit.solution.details) + _curves(fit)
-            log_values(experiment, child.run_id, {"solver": name, **params}, metrics)
+        log_solver(experiment, parent, name, fit, evaluation.errors[name], params, fit is selected)
     experiment.store.artifacts(parent.artifact_uri).upload(folder)
+
+
+def log_solver(
+    experiment: Experiment,
+    parent: RunInfo,
+    title: str,
+    fit: Fit | Trial,
+    errors: SplitErrors,
+    params: Mapping[str, Any],
+    is_selected: bool,
+) -> str:
+    """As a nested run. Gives its id."""
+    tags = {
+        "mlflow.parentRunId": parent.run_id,
+        "solver": fit.solver,
+        "status": fit.status,
+        "selected": str(is_selected).lower(),
+    }
+    with open_run(experiment, title, tags, time.time() - fit.seconds) as child:
+        own = _error_figures(errors) | {"seconds": fit.seconds, "passes": fit.last.passes}
+        metrics = metrics_of(own | fit.solution.details) + _curves(fit)
+        chosen = {
+            name: each
+            for name, each in fit.solution.pace._asdict().items()
+            if params.get(name) is None
+        }
+        log_values(experiment, child.run_id, {"solver": fit.solver, **params, **chosen}, metrics)
+    return str(child.run_id)
 
 
 def _dataset(ingested: Ingested) -> Dataset:
@@ -205,7 +222,7 @@ def metrics_of(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
     ]
 
 
-def _curves(fit: Fit) -> list[Metric]:
+def _curves(fit: Fit | Trial) -> list[Metric]:
     """A step is a pass over the data, so that the solvers' curves overlay."""
     whole = [step for step in fit.solution.trace if float(step.passes).is_integer()]
     curves = (metrics_of({"loss": step.loss, "gap": step.gap}, int(step.passes)) for step in whole)

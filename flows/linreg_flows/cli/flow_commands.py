@@ -14,9 +14,10 @@ from filelock import Timeout
 
 from linreg.base.errors import InputError, ServiceError, redact
 from linreg.sources.databases.addresses import address_of
+from linreg.training.grid import Grid
 from linreg.training.settings import Training, locations
 from linreg_flows.cli import process
-from linreg_flows.cli.outcome import show_outcome
+from linreg_flows.cli.outcome import show_outcome, show_sweep
 from linreg_flows.cli.output import progress, say, show_json
 from linreg_flows.options import Scheduling, parse
 from linreg_flows.servers import prefect_api
@@ -29,31 +30,55 @@ from linreg_tasks.workspace import Workspace
 _STORES = [f"mlflow.store.{part}.sqlalchemy_store" for part in ("tracking", "model_registry")]
 
 
-def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
-    data = options.pop("data", None)
-    settings, data = Training.parse(options), locations(data)
-    # The server loads its code while this process loads its own. It may turn out unneeded.
+def _start(
+    this: process.Process, data: list[str], flow: str, *, is_told: bool
+) -> ChildServer | None:
+    """Loads a flow's module while its server loads its own code. That may turn out unneeded."""
     is_served = os.environ.get("PREFECT_API_URL") or Address(Workspace.here(), "prefect").read()
     server = None if is_served else ChildServer("prefect_main")
     this.cleanups += [server.stop] if server else []
+    with process.importing():
+        from linreg.sources.discovery import discover
+
+        local = [each for each in data if "://" not in each and not address_of(each)]
+        if local and not is_told:
+            discover(local)  # with nobody to tell, a missing file needs no server or store
+        if server and prefect_api.team_url():
+            server.stop()
+        elif server:
+            server.start("api")
+        # The others are needed later, and free to load while the server starts.
+        stores = [] if os.environ.get("MLFLOW_TRACKING_URI") else _STORES
+        for module in [f"linreg_flows.{flow}", "numba", *stores]:
+            importlib.import_module(module)
+    return server
+
+
+def sweep(this: process.Process, options: dict[str, Any], as_json: bool) -> None:
+    data = locations(options.pop("data", None))
+    grid = Grid.parse(options)
     with progress("Starting"):
-        with process.importing():
-            from linreg.sources.discovery import discover
+        server = _start(this, data, "sweeping", is_told=False)
+        from linreg_flows.sweeping import run_sweep
 
-            has_record = os.environ.get("MLFLOW_TRACKING_URI") or Workspace.here().database.exists()
-            local = [each for each in data if "://" not in each and not address_of(each)]
-            if local and not (has_record or settings.afterwards.notify):
-                discover(local)  # with nobody to tell, a missing file needs no server or store
-            team = prefect_api.team_url()
-            if server and team:
-                server.stop()
-            elif server:
-                server.start("api")
-            from linreg_flows import pipeline, training
+        swept, result = run_sweep(data, grid, options, server)
+    if as_json:
+        show_json(result)
+    else:
+        show_sweep(swept, result)
 
-            # Needed later, and free to load while the server starts.
-            for module in ["numba", *([] if os.environ.get("MLFLOW_TRACKING_URI") else _STORES)]:
-                importlib.import_module(module)
+
+def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
+    data = options.pop("data", None)
+    settings, data = Training.parse(options), locations(data)
+    has_record = os.environ.get("MLFLOW_TRACKING_URI") or Workspace.here().database.exists()
+    with progress("Starting"):
+        server = _start(
+            this, data, "training", is_told=bool(has_record or settings.afterwards.notify)
+        )
+        from linreg_flows import pipeline, training
+
+        team = prefect_api.team_url()
         reached, over = pipeline.Progress(), threading.Lock()
 
         def leave_if_server_is_lost(url: str) -> None:

@@ -12,8 +12,9 @@ import click
 
 from linreg.base.errors import InputError, ServiceError
 from linreg.base.parallel import supervised
-from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
+from linreg.base.settings import Holdout, Objective, Reading, Replay, Roles, Tuning
 from linreg.model.export.dialects import DIALECTS
+from linreg.training.grid import Sweeping
 from linreg.training.settings import TRAINING, Naming
 from linreg_flows.cli import process
 from linreg_flows.cli.flags import gather, json_flag, settings_flags
@@ -23,6 +24,7 @@ from linreg_tasks.environment import apply_defaults
 
 FITTING = (Roles, OneSolver, Objective, Tuning, Reading)
 BACKTESTING = (Roles, Replay, Naming, Objective, Reading)
+SWEEPING = (Sweeping, Roles, Holdout, Naming, Objective, Tuning, Reading)
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 data_argument = click.argument("data", nargs=-1)
@@ -46,6 +48,16 @@ def linreg() -> None:
 def train(this: process.Process, /, as_json: bool, **flags: Any) -> int:
     """Fit every solver, compare, track and register."""
     return int(_commands("flow").train(this, gather(flags, TRAINING), as_json))
+
+
+@linreg.command()
+@data_argument
+@settings_flags(*SWEEPING)
+@json_flag
+@click.pass_obj
+def sweep(this: process.Process, /, as_json: bool, **flags: Any) -> None:
+    """Compare every combination of some options, and register nothing."""
+    _commands("flow").sweep(this, gather(flags, SWEEPING), as_json)
 
 
 @linreg.command()

@@ -1,4 +1,4 @@
-"""What `train` prints: the result, and little else."""
+"""What `train` and `sweep` print: the result, and little else."""
 
 import os
 from collections.abc import Iterator
@@ -9,10 +9,11 @@ from linreg_flows.cli.output import say, show, show_json, width
 
 if TYPE_CHECKING:
     from linreg.training.run import Run
+    from linreg.training.sweep import Sweep
     from linreg_flows.pipeline import Progress
 
 BLOCKED = 3
-_COLUMNS, _FATES = 6, 4
+_COLUMNS, _FATES, _TRIALS = 6, 4, 24
 
 
 def show_outcome(reached: "Progress", as_json: bool) -> int:
@@ -33,6 +34,27 @@ def show_outcome(reached: "Progress", as_json: bool) -> int:
     if reached.error:
         raise reached.error
     return 0
+
+
+def show_sweep(sweep: "Sweep", result: dict[str, Any]) -> None:
+    from linreg.report import sweeps, terminal
+
+    line, (header, rows), sides = terminal.line, sweeps.table(sweep), result["rows"]
+    more = [f"{len(rows) - _TRIALS:,} more are in the report."] * (len(rows) > _TRIALS)
+    show(
+        line(
+            f"{result['name']}: {sides['train']:,} training rows, {sides['test']:,} held out",
+            "bold",
+        ),
+        "",
+        terminal.solver_table(header, rows[:_TRIALS], width()),
+        *(line(text, "dim") for text in more),
+        "",
+        *terminal.notes(sweep.notices),
+        line(f"{sweeps.headline(sweep)}. {' '.join(sweeps.summary(sweep))}", "bold"),
+        *([line(f"To train it: {result['command']}")] if sweep.best else []),
+        line(report_line(result["report"])),
+    )
 
 
 def report_line(path: str | os.PathLike[str]) -> str:
