@@ -123,12 +123,14 @@ def agree(postgres_url):
     def check(model, frame, expected=None):
         rows, formula = pa.Table.from_pandas(frame, preserve_index=False), formula_of(model)
         expected = model.predict(rows) if expected is None else expected
+        rows = rows.append_column("row", pa.array(range(len(rows))))  # a join may reorder them
         engines = {"duckdb": in_duckdb, "sqlite": in_sqlite}
         engines["postgres"] = lambda *given: in_postgres(postgres_url, *given)
         for dialect, run in engines.items():
             result = run(to_sql(formula, dialect, "my table"), rows)
-            assert list(result.columns) == [*frame.columns, "prediction"]
-            found = result.prediction.to_numpy(float)
+            assert list(result.columns) == [*frame.columns, "row", "prediction"]
+            assert result.row.is_monotonic_increasing or dialect == "postgres"
+            found = result.sort_values("row").prediction.to_numpy(float)
             np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9, err_msg=dialect)
         np.testing.assert_allclose(in_onnx(to_onnx(formula), rows), expected, rtol=1e-9, atol=1e-9)
 
@@ -160,6 +162,18 @@ def test_found_shapes_and_groups(options, agree):
     agree(fitted(table(random, 1500).dropna(subset="t"), *options), table(random, 150, new=True))
 
 
+@pytest.mark.parametrize("options", [[], ["--by=kind"]])
+def test_the_guards_of_an_automatic_shape(options, agree):
+    random = np.random.default_rng(0)
+    frame, new = (table(random, 800, new=new)[["x", "p", "kind"]] for new in (False, True))
+    frame["p"], frame["q"], new["q"] = frame.p**3, -(frame.p.to_numpy()[::-1] ** 3), -new.p.shift()
+    linear = 3 + frame.x + 0.2 * (frame.p + frame.q).fillna(0) + random.normal(0, 0.3, 800)
+    model = fitted(frame.assign(y=linear.clip(0)), "--shape=auto", *options)
+    assert np.isfinite(model.design.reach).any(axis=1).all()
+    assert (model.predict(new) == model.design.floor).any()
+    agree(model, new)
+
+
 def invented(random):
     """Every kind of axis and calendar term, with coefficients that no search would give."""
     features = "--features=x,p,count,shop,kind,month(t)"
@@ -187,7 +201,7 @@ def invented(random):
         fills=np.append(design.fills, [180, 0.1]),
         low=np.append(design.low, [1, 0]),
         high=np.append(design.high, [366, 1]),
-        shape=replace(design.shape, bases=tuple(bases)),
+        shape=replace(design.shape, bases=tuple(bases), is_automatic=True),
         by=1,
     )
     estimates = random.normal(0, 0.3, design.size)

@@ -72,6 +72,8 @@ def formula_of(model: Model) -> Formula:
     if response := model.response:
         value = apply("greatest", apply("least", value, response.ceiling), _LEAST_EXPONENT)
         value = add(multiply(response.factor, apply("exp", value)), -response.offset)
+    elif design.floor is not None:
+        value = apply("greatest", value, design.floor)
     columns = [each for each in design.columns if each.name in design.required | terms.used]
     if any(column.name == "prediction" for column in columns):
         raise InputError("the model uses a column named 'prediction', as its output is; rename it")
@@ -88,17 +90,17 @@ class _Terms:
         self._names = _levels_by_column(design)
         self.read, self.number = cache(self._read), cache(self._number)
         self.text, self.keys = cache(self._text), cache(self._keys)
-        self.place = cache(self._place)
+        self.place, self.held = cache(self._place), cache(self._held)
 
     def pooled(self, estimates: Floats) -> Iterator[Expression]:
         design = self.design
         numbers_matter, categories_matter = design.matters
         unseen = design.slot_table(estimates)[design.size - design.offsets[0] :]
         yield float(estimates[design.bias])
-        for at, term in enumerate(design.numbers):
+        for at in range(len(design.numbers)):
             slope, if_missing = float(estimates[at]), float(self._if_missing(estimates, at))
             if numbers_matter[at] and (slope or if_missing):
-                yield apply("fill", multiply(slope, self.number(term.node)), if_missing)
+                yield apply("fill", multiply(slope, self.held(at)), if_missing)
             else:
                 yield if_missing
         for at in range(len(design.categories)):
@@ -113,9 +115,9 @@ class _Terms:
         assert design.by is not None
         by, own = self.keys(design.by), _padded(groups.deviations, 0, 0)
         yield Grid((by,), own[:, design.bias])
-        for at, term in enumerate(design.numbers):
+        for at in range(len(design.numbers)):
             if own[:, at].any():
-                filled = apply("fill", self.number(term.node), float(design.fills[at]))
+                filled = apply("fill", self.held(at), float(design.fills[at]))
                 yield multiply(Grid((by,), own[:, at]), filled)
         for at, number in enumerate(design.incomplete, len(design.numbers)):
             if own[:, at].any():
@@ -142,7 +144,7 @@ class _Terms:
             if isinstance(axis, Levels):
                 grid.append(self.keys(axis.category))
                 continue
-            number = self.number(self.design.numbers[axis.number].node)
+            number = self.held(axis.number)
             if isinstance(axis, Line):
                 values = values.squeeze(len(grid))
                 lines.append(_line(axis, number))
@@ -167,6 +169,12 @@ class _Terms:
         for code in to_floats(codes.drop_null()).tolist():
             cell = apply("if_equal", whole, code, MISSING, cell)
         return cell
+
+    def _held(self, at: int) -> Expression:
+        """One of the design's numbers, within its reach."""
+        number = self.number(self.design.numbers[at].node)
+        held = _between(number, *(float(ends[at]) for ends in self.design.reach))
+        return number if held is number else apply("if_missing", number, MISSING, held)
 
     def _number(self, node: nodes.Node) -> Expression:
         match node:
@@ -255,10 +263,13 @@ class _Terms:
         return key, {each: value for each, value in table.items() if value != usual}, usual
 
 
+def _between(number: Expression, low: float, high: float) -> Expression:
+    held = apply("greatest", number, low) if math.isfinite(low) else number
+    return apply("least", held, high) if math.isfinite(high) else held
+
+
 def _line(line: Line, number: Expression) -> Expression:
-    held = apply("greatest", number, line.low) if math.isfinite(line.low) else number
-    held = apply("least", held, line.high) if math.isfinite(line.high) else held
-    scaled = multiply(add(held, -line.centre), 1 / line.scale)
+    scaled = multiply(add(_between(number, line.low, line.high), -line.centre), 1 / line.scale)
     return apply("if_missing", number, line.when_missing, scaled)
 
 
