@@ -133,8 +133,8 @@ def state_births():
 
 
 DEVELOPMENT = (flights, ridership, electricity, births, airport_weather, house_sales)
-ASIDE = (city_weather, air_times)  # no threshold was set on these, but their misses were known
-FRESH = (hotel_rates, state_births)  # first run when the checks were finished
+ASIDE = (city_weather, air_times)  # seen before the last changes
+FRESH = (hotel_rates, state_births)  # added last; docs/checks.md also gives their first run
 ALL = DEVELOPMENT + ASIDE + FRESH
 
 

@@ -31,6 +31,10 @@ def stations():
     return wide.melt("date", list(wide.columns[2:22]), "series", "y")
 
 
+def one_station():
+    return real("modeldata", "Chicago")[["date", "ridership"]].rename(columns={"ridership": "y"})
+
+
 def births(item):
     return real("mosaicData", item)[["date", "births"]].rename(columns={"births": "y"})
 
@@ -63,6 +67,7 @@ def dated(values, start):
 
 DEVELOPMENT = {
     "Chicago, 20 stations": stations,
+    "Chicago, Clark/Lake": one_station,
     "US births 1969-88": lambda: births("Births"),
     "blog views": lambda: dated(real("fpp2", "hyndsight").value, "2014-04-30"),
     "hotel rates": hotel_rates,

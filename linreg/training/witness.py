@@ -124,6 +124,9 @@ def _moves(new: pa.Table, old: pa.Table, known: Known) -> Iterator[Repair]:
         last = known.last.medians.get(name, math.inf)
         is_sudden = abs(median - last) > abs(median - usual.median) / 2
         if factor := _unit_factor(values, usual):
+            if (days := _daily_medians(old, name, known.schema.time)) is not None:
+                lowest, middle, highest = np.percentile(days, [5, 50, 95])
+                is_sudden &= not lowest <= middle + (median - middle) / 2 <= highest
             yield Repair(_resized(name, factor), {name: _cells(values / factor)}, is_sudden)
         elif max(least - median, median - most) > (most - least) / 4:
             shrink = min(1, float(usual.at(90) - usual.at(10)) / (high - low or 1))
@@ -132,9 +135,11 @@ def _moves(new: pa.Table, old: pa.Table, known: Known) -> Iterator[Repair]:
                 f"where {number(float(usual.at(5)))} to {number(float(usual.at(95)))} is usual"
             )
             undone = _cells(usual.median + (values - median) * shrink)
+            days = _daily_medians(old, name, known.schema.time)
             is_a_leap = _is_a_leap(median, history, usual) or (
-                not history.low <= median <= history.high
-                and math.inf > abs(median - last) > 2 * _longest_step(old, name, known.schema.time)
+                days is not None
+                and not history.low <= median <= history.high
+                and math.inf > abs(median - last) > 2 * np.abs(np.diff(days)).max()
             )
             yield Repair(problem, {name: undone}, is_sudden and is_a_leap)
 
@@ -147,15 +152,15 @@ def _is_a_leap(value: float, history: NumberHistory, usual: Spread) -> bool:
     return is_measure and not history.low - margin <= value <= history.high + margin
 
 
-def _longest_step(old: pa.Table, name: str, time: str | None) -> float:
-    """Of a feature that wanders, such as a temperature, from one day's median to the next."""
+def _daily_medians(old: pa.Table, name: str, time: str | None) -> Floats | None:
+    """The rows of a day move together, so days tell how far a whole delivery can stray."""
     if time is None:
-        return math.inf
+        return None
     cells = {"day": np.floor(floats(old, time)), "value": floats(old, name)}
     table = pa.table({key: _cells(each) for key, each in cells.items()}).drop_null()
     days = table.group_by("day").aggregate([("value", "approximate_median")]).sort_by("day")
-    steps = np.abs(np.diff(days["value_approximate_median"]))
-    return float(steps.max()) if np.count_nonzero(steps) >= 3 * LEAST_ROWS else math.inf
+    medians = floats(days, "value_approximate_median")
+    return medians if np.count_nonzero(np.diff(medians)) >= 3 * LEAST_ROWS else None
 
 
 def _cells(values: Floats) -> pa.Array:
