@@ -51,8 +51,9 @@ class MemoryTable:
             labels = list(data) if isinstance(data, Mapping) else data.columns.tolist()
             header = _header(tuple(map(str, labels)))
             kept = request.selects(header) if request else list(header)
-            places = dict(zip(header, labels, strict=True))
-            table = pa.Table.from_arrays([_arrow(data[places[name]]) for name in kept], kept)
+            places = {name: at for at, name in enumerate(header)}
+            columns = [_column(data, labels, places[name]) for name in kept]
+            table = pa.Table.from_arrays(list(map(_arrow, columns)), kept)
         else:
             table = pa.table(data)
             header = _header(tuple(table.column_names))
@@ -91,10 +92,17 @@ def _header(names: tuple[str, ...]) -> Header:
     return clean_header(names, "the table")
 
 
+def _column(data: Any, labels: Sequence[Any], at: int) -> Any:
+    """A pandas series takes longer to make than a row to predict, so it is skipped if it can be."""
+    if bare := getattr(type(data), "_get_column_array", None):
+        cells = bare(data, at)
+        if cells.dtype.kind not in "mM":  # Arrow knows those only as a series
+            return cells
+    return data[labels[at]]
+
+
 def _arrow(cells: Any) -> Any:
     dtype = getattr(cells, "dtype", None)
-    if hasattr(type(cells), "iloc"):  # Arrow is slow to make sure what a series is
-        cells = cells.values if isinstance(dtype, np.dtype) else cells.array
     if np.isscalar(cells) or not hasattr(cells, "__iter__"):  # one row's value
         cells = [cells]
     elif isinstance(dtype, np.dtype) and dtype == np.float64:

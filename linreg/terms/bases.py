@@ -48,7 +48,7 @@ class Curve(Struct, frozen=True, array_like=True, tag="curve"):
         if not self.joined:
             return Entries(slots, np.equal(knots.take(slots), values, out=loads))
         np.subtract(values, knots.take(left), out=loads[1])
-        np.clip(loads[1] / np.diff(knots).take(left), 0, 1, out=loads[1])
+        (loads[1] / (knots[1:] - knots[:-1]).take(left)).clip(0, 1, out=loads[1])
         np.subtract(1, loads[1], out=loads[0])
         return Entries(slots, np.fmax(loads, 0, out=loads))
 
