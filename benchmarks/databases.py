@@ -37,8 +37,7 @@ def database():
 def database_memory():
     with running_server() as url:
         rows = about(2_000_000)
-        fill(url, rows)
-        for times in (1, 10):
-            query = f"SELECT sales.* FROM sales, generate_series(1, {times})"
-            run = train_cold(url, "y", "--query", query)
-            note(f"{rows * times:,} PostgreSQL rows: {run.seconds:.0f} s, {run.gigabytes:.2f} GB")
+        for added, total in (rows, rows), (9 * rows, 10 * rows):
+            fill(url, added)
+            run = train_cold(url, "y", "--table", "sales")
+            note(f"{total:,} PostgreSQL rows: {run.seconds:.0f} s, {run.gigabytes:.2f} GB")
