@@ -252,11 +252,13 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 "shape": self.shape,
                 "intercept": bool(self.fit_intercept),
                 "by": by,
+                "cluster": _names(self.cluster),
             },
         )
+        asked.refuse_conflicts(objective)
         auto = asked.searches_shape(objective, by_default=False)
         features, categorical = _names(self.features), (*_names(self.categorical), *_names(by))
-        cluster, reference = _names(self.cluster), _references(self.reference)
+        cluster, reference = asked.cluster, _references(self.reference)
         has_names = bool(features or categorical or cluster or reference)
         self._reads_tables = _is_table(X) and (has_names or not _is_numeric(X))
         if not self._reads_tables:

@@ -180,10 +180,8 @@ def prepare_summary(
     rows_for: Callable[[Design], TrainingRows] | None,
     similar: str | None = None,
 ) -> Prepared:
-    if objective.noise == "student-t" and (
-        objective.l1 or objective.l2 or schema.shape.is_penalised
-    ):
-        raise InputError("`noise=student-t` cannot be combined with `l1`, `l2` or a spline")
+    if objective.noise == "student-t" and schema.shape.is_penalised:
+        raise InputError("`noise=student-t` cannot be combined with a spline")
     learn, moments = partial(learn_design, schema, similar_levels=similar), train.moments()
     design = learn(moments)
     l1, l2, path = choose_penalties(objective, train.each_fold(), learn)

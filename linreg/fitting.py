@@ -230,8 +230,6 @@ class Fit:
 
 def run_solver(name: str, prepared: Prepared, tuning: Tuning) -> Fit:
     """Raises `UnsupportedError` if the solver cannot minimise the objective."""
-    if prepared.schema.cluster and prepared.objective.noise != "normal":
-        raise InputError("`cluster` cannot be combined with `noise=student-t`")
     solve, start = import_module(f"linreg.solvers.{name}").solve, cpu_seconds()
     with np.errstate(over="ignore", invalid="ignore"):  # diverging is a status
         solution = solve(prepared.problem, tuning)

@@ -104,6 +104,21 @@ class Roles(Struct, frozen=True):
                 days(self.half_life)
         elif self.half_life is not None and not 0 < self.half_life < math.inf:
             raise InputError("`half_life` must be above 0")
+        if self.half_life not in (None, "none") and not self.time:
+            raise InputError("`half_life` needs `time`")
+        if self.by and self.cluster:
+            raise InputError("`cluster` cannot be combined with `by`")
+
+    def refuse_conflicts(self, objective: "Objective") -> None:
+        if self.by and objective.noise != "normal":
+            raise InputError(
+                "`by` fits all groups from one summary, which cannot give `noise=student-t`; "
+                "fit the groups that need it one at a time"
+            )
+        if self.cluster and objective.noise != "normal":
+            raise InputError("`cluster` cannot be combined with `noise=student-t`")
+        if self.shape == "auto" and not (self.intercept and objective.noise == "normal"):
+            raise InputError("`shape=auto` needs an intercept and normal noise; use `shape=linear`")
 
     def settled(self, objective: "Objective") -> "Roles":
         """For commands that search by default: the schema must know whether time is used."""
@@ -112,14 +127,7 @@ class Roles(Struct, frozen=True):
 
     def searches_shape(self, objective: "Objective", *, by_default: bool) -> bool:
         """The search needs least squares with an intercept; other models are linear by default."""
-        if self.by and objective.noise != "normal":
-            raise InputError(
-                "`by` fits all groups from one summary, which cannot give `noise=student-t`; "
-                "fit the groups that need it one at a time"
-            )
         is_possible = self.intercept and objective.noise == "normal"
-        if self.shape == "auto" and not is_possible:
-            raise InputError("`shape=auto` needs an intercept and normal noise; use `shape=linear`")
         return self.shape == "auto" or (
             self.shape is None and by_default and is_possible and not self.features
         )
@@ -156,6 +164,10 @@ class Objective(Struct, frozen=True):
     robust_errors: Annotated[
         bool, option("Standard errors that allow unequal noise (HC3). Costs a pass over the rows.")
     ] = False
+
+    def __post_init__(self) -> None:
+        if self.noise != "normal" and (self.l1 or self.l2):
+            raise InputError("`noise=student-t` cannot be combined with `l1` or `l2`")
 
     @property
     def is_searched(self) -> bool:

@@ -29,8 +29,7 @@ class Split(Struct, frozen=True):
 
     @classmethod
     def by_hash(cls, schema: Schema, holdout: Holdout) -> "Split":
-        if isinstance(holdout.holdout, str) or holdout.window:
-            raise InputError("a span for `holdout` or `window` needs `time`")
+        assert not isinstance(holdout.holdout, str)
         columns = tuple(map(schema.column, schema.key)) or schema.identifying()
         return cls(columns, by_time=False, cutoff=1 - holdout.holdout)
 

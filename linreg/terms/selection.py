@@ -47,8 +47,8 @@ class Selection:
         self.key = tuple(map(self._column, self._split(roles.key)))
         self.categorical = set(map(self._column, self._split(roles.categorical)))
         self.cluster = tuple(dict.fromkeys(map(self._column, self._split(roles.cluster))))
-        if self.cluster[2:] or (self.cluster and roles.by):
-            raise InputError("`cluster` takes one or two columns, and cannot be combined with `by`")
+        if self.cluster[2:]:
+            raise InputError("`cluster` takes one or two columns")
         self.references = dict(map(self._reference, roles.reference))
         self.categorical |= set(self.references)
         self.numeric = set(map(self._column, self._split(roles.numeric)))
@@ -181,10 +181,8 @@ class Selection:
 
     def _half_life(self, columns: Mapping[str, Column]) -> float | Literal["auto"] | None:
         asked = self.roles.half_life or ("auto" if self._uses_time else "none")
-        if asked == "none":
+        if asked == "none" or not self.time:
             return None
-        if not self.time:
-            raise InputError("`half_life` needs `time`")
         if asked == "auto":
             return "auto"
         if isinstance(asked, str) != (columns[self.time].kind == "date"):

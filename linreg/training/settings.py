@@ -99,6 +99,9 @@ class Training(Struct, frozen=True):
     afterwards: Afterwards
 
     def __post_init__(self) -> None:
+        self.roles.refuse_conflicts(self.objective)
+        if (isinstance(self.holdout.holdout, str) or self.holdout.window) and not self.roles.time:
+            raise InputError("a span for `holdout` or `window` needs `time`")
         if self.objective.noise != "normal" and "mle" not in self.running.chosen():
             raise InputError("`noise=student-t` needs the mle solver")
         if self.objective.l1 and not {"analytic", "gd"} & set(self.running.chosen()):

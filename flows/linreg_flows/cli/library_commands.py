@@ -28,6 +28,7 @@ def fit(options: dict[str, Any], output: Path | None, as_json: bool) -> int:
 
     roles = parse(Roles, options)
     objective, tuning = parse(Objective, options), parse(Tuning, options)
+    roles.refuse_conflicts(objective)
     solver = parse(OneSolver, options).solver or (
         "analytic" if objective.noise == "normal" else "mle"
     )
@@ -152,6 +153,7 @@ def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> Non
 
     roles, settings, name = parse(Roles, options), parse(Replay, options), model_name(options)
     objective = parse(Objective, options)
+    roles.refuse_conflicts(objective)
     roles, auto = roles.settled(objective), roles.searches_shape(objective, by_default=True)
     files, workspace = _sources(options), Workspace.here()
     _refuse_overwriting(output, files)
