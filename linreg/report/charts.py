@@ -75,7 +75,7 @@ class _Plot:
             for share, (_, label) in zip(scale.shares(places), scale.ticks, strict=True)
         ]
         letters = max((len(label) for _, label in self.y.ticks), default=0)
-        height = f";height:{1.35 * max(self._rows, 3):.3g}rem" * bool(self._rows)
+        height = f";height:{1.35 * max(self._rows, 5):.3g}rem" * bool(self._rows)
         chart.plot = Markup(
             f'<div class="plot" style="--w:{min(1.2 * letters + 2, letters + 3):.3g}ch{height}">'
             f'<svg viewBox="0 0 {_SIZE} {_SIZE}" preserveAspectRatio="none" role="img" '
@@ -118,7 +118,7 @@ def lines(
     plot.rule("zero", y=level)
     plot.rule("zero dash", x=marks)
     for at, (name, (xs, ys)) in enumerate(series.items()):
-        plot.line(xs, ys, style(at))
+        plot.line(xs, ys, style(at) + " fine" * (np.size(xs) > 120))
         if (count := np.size(xs)) <= 12:  # a single point is large, so that no line can hide it
             plot.dots(xs, ys, f"c{at % COLOURS} {'dot' if count > 1 else 'blob'}")
         if name:

@@ -11,7 +11,7 @@ from linreg.base.arrays import Floats
 from linreg.base.errors import as_in_data, number
 from linreg.model.explanation import Effect
 from linreg.model.fitted import Model
-from linreg.report.formatting import shortened
+from linreg.report.formatting import share, shortened
 from linreg.terms.design import Design
 from linreg.terms.nodes import COVERED
 
@@ -34,7 +34,7 @@ class Importance(NamedTuple):
     @property
     def cells(self) -> tuple[str, str, str, str]:
         kind = ", ".join(filter(None, [self.kind, self.partners and f"with {self.partners}"]))
-        return self.column, kind, self.direction, f"{self.share:.1%}"
+        return self.column, kind, self.direction, share(self.share)
 
 
 class Reference(NamedTuple):
@@ -139,10 +139,12 @@ def direction(design: Design, term: str, effect: Effect) -> tuple[str, int]:
         return number(abs(change), digits)
 
     lows, highs = np.array([effect.low, effect.high], float)
-    if (lows < 0).all() and (highs > 0).all():
+    if lows.max() < (rounding := 1e-9 * np.ptp(effect.effect)) and highs.min() > -rounding:
         return "no clear direction", 0
     if effect.kind == "levels":
-        top, bottom = solid_levels(design, term, effect)[[0, -1]]
+        solid = solid_levels(design, term, effect).tolist()
+        named = [at for at in solid if effect.values[at] is not None]
+        top, bottom = (named[0], named[-1]) if named[1:] else (solid[0], solid[-1])
         if not (span := effect.effect[top] - effect.effect[bottom]):
             return "none", 0
         highest, lowest = shortened(

@@ -59,7 +59,7 @@ def _figures(design: Design, effect: Effect) -> Floats:
 def _of_number(design: Design, term: str, effect: Effect) -> Chart:
     (label, kind), figures = measure(design), _figures(design, effect)
     places, caption = columns.places_of(effect), columns.direction(design, term, effect)[0]
-    if effect.values[-1] is None:
+    if effect.values[-1] is None and abs(figures[0, -1]) > 0.02 * np.ptp(figures[0]):
         caption += f"; if missing, {number(figures[0, -1], 3)}{'%' * (kind == 'percent')}"
     across: Kind = "date" if isinstance(effect.values[0], str) else "number"
     chart = Chart(term, caption, term, label)

@@ -23,8 +23,9 @@ def by_fate(fates: Sequence[tuple[str, str]], most: int) -> list[tuple[str, str]
 
 
 def is_plain(fate: str) -> bool:
-    """Whether it needs no telling: the column is a feature, or a notice says why it is none."""
-    return fate.startswith(("number", "category", "true or false", "date,", "in ", "left out:"))
+    """Whether it needs no telling: the column is a feature, was not asked for, or has a notice."""
+    features = ("number", "category", "true or false", "date,", "in ")
+    return fate.startswith((*features, "not used", "left out:"))
 
 
 def column_fates(schema: Schema, design: Design) -> list[tuple[str, str]]:

@@ -23,6 +23,10 @@ def seconds(value: float) -> str:
     return f"{value * 1000:.3g} ms" if value < 0.9995 else f"{value:,.2f} s"
 
 
+def share(value: float) -> str:
+    return "< 0.1%" if 0 < value < 0.0005 else f"{value:.1%}"
+
+
 def p_value(value: float) -> str:
     return "< 0.001" if value < 0.001 else number(value, 2)
 
@@ -51,9 +55,9 @@ def message_parts(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def shortened(names: Sequence[str], width: int) -> list[str]:
-    """Long names lose their middle. Those that would then look alike show where they differ."""
-    tail = width // 3
-    short = [n if len(n) <= width else f"{n[: width - tail - 1]}…{n[-tail:]}" for n in names]
+    """Long names lose their end. Those that would then look alike show where they differ."""
+    head = width // 3
+    short = [name if len(name) <= width else _cut(name, width) for name in names]
     alike = defaultdict(list)
     for at, name in enumerate(short):
         alike[name].append(at)
@@ -61,12 +65,17 @@ def shortened(names: Sequence[str], width: int) -> list[str]:
         if len(own := {names[at] for at in places}) > 1:
             start = max(len(os.path.commonprefix(list(own))) - 3, 0)  # noqa: RUF071
             for at in places:
-                short[at] = f"{names[at][:tail]}…{names[at][start : start + width - tail - 2]}…"
+                short[at] = f"{names[at][:head]}…{names[at][start : start + width - head - 2]}…"
     owners: dict[str, str] = {}
     for at, name in enumerate(names):
         if owners.setdefault(short[at], name) != name:
             short[at] = f"{short[at][: -len(str(at + 1)) - 2]}…#{at + 1}"
     return short
+
+
+def _cut(name: str, width: int) -> str:
+    space = name.rfind(" ", width // 2, width)
+    return name[: space if space > 0 else width - 1] + "…"
 
 
 def isolated_in_html(page: str) -> str:

@@ -21,7 +21,7 @@ from linreg.training.review import Review
 from linreg.training.run import Run
 
 _COEFFICIENTS, _COLUMNS, _FATES, _NAMES_OF_A_FATE = 300, 200, 300, 400
-_LEVELS_FIRST = 12  # of one category, ahead of the other columns
+_LEVELS_FIRST = 20  # of one category, ahead of the other columns
 
 Table = tuple[Sequence[str], Sequence[Sequence[str]]]  # the header, and the rows
 

@@ -49,7 +49,7 @@ def _templates() -> jinja2.Environment:
         "number": number,
         "seconds": formatting.seconds,
         "count": "{:,}".format,
-        "percent": "{:.1%}".format,
+        "percent": formatting.share,
         "prose": _prose,
         "short": lambda text, width: formatting.shortened([text], width)[0],
         "word": shlex.quote,

@@ -26,7 +26,9 @@ def effects(model: Model, evaluation: Evaluation) -> dict[str, Effect]:
     curves = [term for term, effect in found.items() if effect.kind == "curve"]
     for term, values in _values(evaluation, curves).items():
         if np.isfinite(values).any():
-            found[term] = _within(found[term], np.nanquantile(values, [_TAIL, 1 - _TAIL]))
+            found[term] = _within(
+                found[term], np.nanquantile(values, [_TAIL, 1 - _TAIL], method="nearest")
+            )
     return found
 
 

@@ -19,7 +19,7 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["docs/training.md", "docs/scheduling.md"])
+@pytest.mark.parametrize("page", ["docs/training.md", "docs/scheduling.md", "docs/reports.md"])
 def test_commands(page):
     if "scheduling" in page:  # two champions for its registry commands
         for day in range(2):
