@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
@@ -17,6 +18,7 @@ from stack import (
     flow_run,
     mlflow_client,
     process,
+    read_prefect,
     start_run,
     tracked_as,
     wait_until,
@@ -44,6 +46,17 @@ def test_an_address_lasts_as_long_as_its_server_and_is_not_copied(tmp_path):
         assert address.read() == "http://127.0.0.1:1"
         assert Address(Workspace(tmp_path / "b"), "mlflow").read() is None
     assert address.read() is None
+
+
+def test_pages_that_write_at_once_are_all_served(shared_server):
+    """Each of these reads before it writes, which SQLite refuses if another wrote in between."""
+    with httpx.Client(base_url=shared_server, timeout=60) as client, ThreadPoolExecutor(6) as pool:
+        flow = client.post("/flows/", json={"name": "busy"}).json()["id"]
+        deployment = client.post("/deployments/", json={"name": "busy", "flow_id": flow}).json()
+        start = f"/deployments/{deployment['id']}/create_flow_run"
+        statuses = set(pool.map(lambda _: client.post(start, json={}).status_code, range(12)))
+    assert statuses == {201}
+    assert len(read_prefect(shared_server, "flow_runs", flows={"id": {"any_": [flow]}})) == 12
 
 
 @pytest.mark.slow

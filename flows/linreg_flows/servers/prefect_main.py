@@ -16,6 +16,7 @@ from starlette.responses import JSONResponse
 
 from linreg_flows.servers import serving
 from linreg_flows.servers.addresses import Address, without_users
+from linreg_flows.servers.patience import patient
 
 # What automations need, and one run does not: it would start later, and nobody could see them.
 _FOR_AUTOMATIONS: tuple[Any, ...] = (
@@ -69,7 +70,7 @@ def main() -> None:
 
         app = create_app(ephemeral=not is_shared)
         _tell_database_faults(app.api_app, explain)  # type: ignore[attr-defined]
-        serving.serve(app, pipe, on_ready)
+        serving.serve(patient(app) if is_shared else app, pipe, on_ready)
 
 
 def _prepare_database(home: Path) -> None:
