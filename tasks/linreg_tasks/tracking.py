@@ -32,6 +32,7 @@ from linreg_tasks.workspace import owner
 REPORT_PAGE = "/artifacts/report.html"
 _DESCRIPTION = "mlflow.note.content"
 _FILES_NAMED = 50
+_CURVE_POINTS = 30
 _TAG_LENGTH = 5000
 
 
@@ -225,5 +226,6 @@ def metrics_of(figures: Mapping[str, float], step: int = 0) -> list[Metric]:
 def _curves(fit: Fit | Trial) -> list[Metric]:
     """A step is a pass over the data, so that the solvers' curves overlay."""
     whole = [step for step in fit.solution.trace if float(step.passes).is_integer()]
+    whole = whole[::-1][:: len(whole) // _CURVE_POINTS + 1][::-1]  # each costs a row in MLflow
     curves = (metrics_of({"loss": step.loss, "gap": step.gap}, int(step.passes)) for step in whole)
     return list(chain.from_iterable(curves))
