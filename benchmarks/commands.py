@@ -65,9 +65,9 @@ def train_curved():
 
 
 def sweep():
-    rates, penalties, epochs = "0.00001,0.0001,0.001,0.01", "0,0.001,0.1", 20
+    rates, penalties = "0.00001,0.0001,0.001,0.01", "0,0.001,0.1"
     over = ("--over", f"learning-rate={rates}", "--over", f"l2={penalties}")
-    options = ("--target", "y", "--shape", "linear", "--solvers", "sgd", "--max-epochs", epochs)
+    options = ("--target", "y", "--shape", "linear", "--solvers", "sgd")
     data = write_parquet("sweep.parquet", about(500_000), levels=(12,))
     peer = (
         sys.executable,
@@ -76,7 +76,6 @@ def sweep():
         "y",
         rates,
         penalties,
-        epochs,
     )
 
     def cold():

@@ -1,7 +1,7 @@
-"""A sweep through GridSearchCV with MLflow's autologging: DATA TARGET RATES PENALTIES EPOCHS STYLE.
+"""A sweep through GridSearchCV with MLflow's autologging: DATA TARGET RATES PENALTIES STYLE.
 
-The table is encoded once, and all cores are used. The style `stock` keeps the default five folds
-and logged refit. `lean` does only what linreg does: one split, and no model.
+The table is encoded once, all cores are used, and each fit stops by its own rule. The style `stock`
+keeps the default five folds and logged refit. `lean` does what linreg does: one split, no model.
 """
 
 import json
@@ -16,7 +16,7 @@ from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 
-def main(path, target, rates, penalties, epochs, style):
+def main(path, target, rates, penalties, style):
     is_stock = style == "stock"
     table = pd.read_parquet(path)
     y, table = table[target].to_numpy(), table.drop(columns=target)
@@ -28,7 +28,7 @@ def main(path, target, rates, penalties, epochs, style):
     mlflow.set_experiment("peer")
     mlflow.sklearn.autolog(max_tuning_runs=None, log_models=is_stock)
     search = GridSearchCV(
-        SGDRegressor(learning_rate="constant", max_iter=int(epochs), random_state=0),
+        SGDRegressor(learning_rate="constant", random_state=0),
         {"eta0": json.loads(f"[{rates}]"), "alpha": json.loads(f"[{penalties}]")},
         scoring="neg_root_mean_squared_error",
         cv=None if is_stock else ShuffleSplit(1, test_size=0.2, random_state=0),

@@ -8,6 +8,7 @@ import numpy as np
 from linreg.base.arrays import Floats
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
+from linreg.solvers.ridge import Ridge
 from linreg.summaries.layout import FEATURES
 from linreg.terms.row_map import RowMap
 
@@ -61,8 +62,8 @@ class Coordinates:
             pulled[self.width :] = factor.level_step(gradient[factor.width :]) / self.scales
         return pulled
 
-    def curvature(self, factor: Factor) -> float:
-        """A bound on the largest curvature, by power iteration."""
+    def curvature(self, factor: Factor | Ridge) -> float:
+        """A bound on the largest curvature of the loss or of its penalty, by power iteration."""
         direction = np.random.default_rng(0).normal(size=len(self.start()))
         at_start, length = self.pull(factor.gradient(self.point(self.start()))), 1.0
         reach = 1 + float(np.abs(at_start).max())

@@ -6,4 +6,4 @@ from linreg.solvers.stochastic import descend
 
 
 def solve(problem: Problem, tuning: Tuning) -> Solution:
-    return descend(problem, tuning, "minibatch", tuning.batch_size)
+    return descend(problem, tuning, "minibatch")

@@ -3,8 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -14,7 +16,9 @@ from linreg.base.errors import InputError
 from linreg.base.parallel import checkpoint, ordered_map, single_threaded_blas
 from linreg.base.settings import Roles, Tuning
 from linreg.features import Prepared, prepare, with_objective
-from linreg.solvers.problem import Solution, Status, Step
+from linreg.fitting import Fit
+from linreg.solvers.problem import Solution, Status, Step, UnsupportedError
+from linreg.solvers.stochastic import descend_together, is_streamed
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested, ingest
 from linreg.training.grid import Combination, Grid
@@ -22,7 +26,8 @@ from linreg.training.holdout import TIE, Side, SplitErrors, baseline_of, sides_o
 from linreg.training.run import try_solver
 from linreg.training.settings import SUMMARY_SOLVERS
 
-K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+Job = tuple[str, Tuning]  # a solver, and only what it makes use of
 
 # Combinations that differ only in these share one fit.
 _IGNORED = {
@@ -103,11 +108,9 @@ def sweep(dataset: Dataset, grid: Grid) -> Sweep:
     return Sweep(grid, ingested, trials, baseline, list(dict.fromkeys(notices)))
 
 
-def _grouped(
-    combinations: Iterable[Combination], key: Callable[[Combination], K]
-) -> list[list[Combination]]:
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)
-    for each in combinations:
+    for each in items:
         groups[key(each)].append(each)
     return list(groups.values())
 
@@ -141,24 +144,45 @@ def _tried(
 ) -> Iterator[Trial | str]:
     """Text says why a solver could not be run."""
 
-    def job(solver: str, tuning: Tuning) -> tuple[str, Tuning]:
+    def job(solver: str, tuning: Tuning) -> Job:
         unused = {name: getattr(Tuning(), name) for name in _IGNORED.get(solver, ())}
         return solver, structs.replace(tuning, **unused)
 
-    def work(job: tuple[str, Tuning]) -> tuple[Solution, float, SplitErrors] | str:
-        if isinstance(fit := try_solver(job[0], prepared, job[1]), str):
-            return fit
-        with np.errstate(over="ignore", invalid="ignore"):
-            return fit.solution, fit.seconds, SplitErrors(*(side.errors(fit) for side in sides))
+    def work(jobs: list[Job]) -> Sequence[tuple[Solution, float, SplitErrors] | str]:
+        with np.errstate(over="ignore", invalid="ignore"):  # diverging is a status
+            return [
+                fit
+                if isinstance(fit, str)
+                else (fit.solution, fit.seconds, SplitErrors(*(side.errors(fit) for side in sides)))
+                for fit in _fits(prepared, jobs)
+            ]
 
     asked = [
         (each, job(solver, each.settings.tuning))
         for each in combinations
         for solver in each.settings.running.chosen()
     ]
-    jobs = list(dict.fromkeys(key for _, key in asked))
+    teams = _grouped(dict.fromkeys(key for _, key in asked), partial(_team, prepared))
     with single_threaded_blas():
-        done = dict(zip(jobs, ordered_map(work, jobs), strict=True))
+        done = dict(zip(chain(*teams), chain(*ordered_map(work, teams)), strict=True))
     for combination, key in asked:
         found = done[key]
         yield found if isinstance(found, str) else Trial(combination, key[0], *found)
+
+
+def _team(prepared: Prepared, job: Job) -> Hashable:
+    """Solvers that stream the same rows go together, so that each epoch is readied once."""
+    solver, tuning = job
+    is_shared = solver in ("sgd", "minibatch") and is_streamed(prepared.problem)
+    return (tuning.seed, tuning.precondition) if is_shared and not prepared.groups else job
+
+
+def _fits(prepared: Prepared, jobs: Sequence[Job]) -> Sequence[Fit | str]:
+    if jobs[1:]:
+        with suppress(UnsupportedError):  # then each says so below
+            solved = zip(jobs, descend_together(prepared.problem, jobs), strict=True)
+            factor = prepared.problem.factor_seconds
+            return [
+                Fit(job[0], prepared, found, factor + seconds) for job, (found, seconds) in solved
+            ]
+    return [try_solver(solver, prepared, tuning) for solver, tuning in jobs]

@@ -40,6 +40,29 @@ def test_each_run_is_what_a_comparison_with_its_options_gives(over, options):
     assert "nan" not in sweeps.sweep_page(result, "today", "linreg train").lower()
 
 
+@pytest.mark.parametrize("l2", [0, 0.3])
+def test_solvers_that_share_their_epochs_end_where_each_would_alone(monkeypatch, l2):
+    monkeypatch.setattr("linreg.solvers.stochastic._KEPT_CELLS", 0)
+    monkeypatch.setattr("linreg.solvers.stochastic._BLOCK_CELLS", 0)
+    path, options = save(houses(3000)), {"shape": "linear", "max_epochs": 3, "l2": l2}
+    result = swept(
+        path,
+        "learning-rate=0.002,0.02,9",
+        "batch-size=8,20",
+        solvers=["sgd", "minibatch"],
+        **options,
+    )
+    assert {trial.status for trial in result.trials} == {"not_converged", "diverged"}
+    for trial in result.trials:
+        asked = options | trial.combination.values | {"solvers": [trial.solver, "analytic"]}
+        alone = linreg.compare(path, "price", **asked).to_dict()["solvers"][trial.solver]
+        assert trial.status == alone["status"]
+        if trial.status != "diverged":  # blocks end elsewhere, where a penalty's pull is renewed
+            assert trial.errors.test.rmse == pytest.approx(
+                alone["test_rmse"], rel=0.01 if l2 else 1e-9
+            )
+
+
 def test_diverged_settings_are_results():
     result = swept(save(houses()), "learning-rate=0.01,50", "solver=gd,sgd")
     statuses = {trial.label: trial.status for trial in result.trials}
