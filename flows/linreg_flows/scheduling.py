@@ -136,7 +136,8 @@ def serve(
             with get_client(sync_client=True) as client:
                 stored = client.read_deployment_by_name(f"{FLOW_NAME}/{deployment.name}")
                 if searches.flow_runs(client, [StateType.RUNNING], deployment=stored.id):
-                    due = [run for run in _overdue(client, stored) if run.auto_scheduled]
+                    waiting = _overdue(client, stored, StateType.SCHEDULED)
+                    due = [run for run in waiting if run.auto_scheduled]
                     _cancel(client, due, "It fell due during another run.")
 
     chores: list[tuple[float, Callable[[], object]]] = [
@@ -178,7 +179,7 @@ def _cancel_missed(name: str) -> bool:
             return False
         missed = [
             run
-            for run in _overdue(client, deployment)
+            for run in _overdue(client, deployment, StateType.SCHEDULED, StateType.PENDING)
             if run.auto_scheduled or (run.parameters == deployment.parameters and not run.run_count)
         ]
         _cancel(client, missed, "Missed; one later run makes up for it.")
@@ -189,9 +190,10 @@ def _cancel_missed(name: str) -> bool:
     return bool(missed)
 
 
-def _overdue(client: SyncPrefectClient, deployment: DeploymentResponse) -> list[FlowRun]:
-    now, waiting = datetime.now(UTC), [StateType.SCHEDULED, StateType.PENDING]
-    runs = searches.flow_runs(client, waiting, deployment=deployment.id)
+def _overdue(
+    client: SyncPrefectClient, deployment: DeploymentResponse, *states: StateType
+) -> list[FlowRun]:
+    now, runs = datetime.now(UTC), searches.flow_runs(client, states, deployment=deployment.id)
     return [run for run in runs if run.expected_start_time and run.expected_start_time < now]
 
 

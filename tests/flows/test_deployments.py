@@ -110,6 +110,7 @@ def test_a_scheduler_killed_during_a_run_trains_again_when_restarted(workspace):
     with holding_up, process(*SCHEDULE, *EVERY_FEW_SECONDS) as child:
         api = json.loads(child.stdout.readline())["api"]
         wait_until(lambda: any("check" in run["name"] for run in read_prefect(api, "task_runs")))
+        wait_until(lambda: "fell due during another" in str(read_prefect(api, "flow_runs")))
         interrupt(child, signal.SIGKILL)
     with process(*SCHEDULE, *EVERY_FEW_SECONDS) as child:
         next_outcome(child, "promoted")

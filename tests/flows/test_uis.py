@@ -71,7 +71,7 @@ def choose(page, servers, run_id, action):
     page.get_by_role("menuitem", name=action, exact=True).click()
     dialog = page.get_by_role("alertdialog").or_(page.get_by_role("dialog"))
     with page.expect_response("**/set_state"):
-        dialog.get_by_role("button", name=re.compile("Confirm|Retry")).click()
+        dialog.get_by_role("button", name=re.compile("Cancel Flow Run|Retry")).click()
 
 
 def test_each_ui_leads_to_the_other_and_to_the_report(servers, page):
