@@ -139,7 +139,7 @@ def test_a_long_list_is_deposited_once_and_comes_back_whole(api):
     reference = parameters.deposit(paths)
     assert parameters.deposit(paths) == reference
     assert parameters.withdraw(reference) == paths
-    key = {"key": {"any_": [reference.partition("://")[2]]}}
+    key = {"key": {"any_": [reference[0].partition("://")[2]]}}
     assert len(read_prefect(api, "artifacts", artifacts=key)) == 1
 
 
