@@ -86,7 +86,7 @@ def solid_levels(design: Design, term: str, effect: Effect) -> np.ndarray:
     shares, sizes = level_shares(design, term, effect), np.array(effect.effect)
     even = 1 / (len(shares) + effect.levels_left_out)
     margins = np.nan_to_num(np.array(effect.high, float) - sizes)
-    is_known = (margins <= 3 * np.median(margins)) | (shares >= _LARGE_SHARE)
+    is_known = (margins <= 4 * np.median(margins)) | (shares >= _LARGE_SHARE)
     solid = np.flatnonzero((shares >= _SOLID_SHARE * even) & is_known)
     solid = solid if len(solid) > 1 else np.arange(len(shares))
     return solid[np.argsort(-sizes[solid], kind="stable")]
@@ -164,7 +164,9 @@ def direction(design: Design, term: str, effect: Effect) -> tuple[str, int]:
             f"{'+' if sign > 0 else '-'}{amount(slope, 4)} per {'day' if is_date else 'unit'}",
             sign,
         )
-    if min(steps[steps > 0].sum(), -steps[steps < 0].sum()) < 0.15 * span:
+    if (
+        np.maximum.accumulate(sign * sizes) - sign * sizes
+    ).max() < 0.15 * span:  # its worst setback
         start, end = shown(effect.values[0]), shown(effect.values[len(places) - 1])
         way = f"{'rises' if sign > 0 else 'falls'} by {amount(sign * span)}"
         return f"{way} between {start} and {end}", sign

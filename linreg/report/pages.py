@@ -74,7 +74,8 @@ def run_page(run: Run) -> str:
         coefficients=None if columns.is_shaped(design) else _coefficients(fit),
         references=columns.references(design),
         weighting=story.weighting(evaluation),
-        fates=fates[:_FATES],
+        fates=fates[:_FATES]
+        + [("…", "The run's --json has the other columns.")] * (len(fates) > _FATES),
     )
 
 
@@ -170,11 +171,9 @@ def _worst_rows(evaluation: Evaluation, found: Diagnostics, features: Sequence[s
     actual, residuals = test.rows.target[worst], found.residuals[worst]
     figures = [list(map(number, each.tolist())) for each in (actual, actual - residuals, residuals)]
     cells = [shortened(list(map(_cell, test.batch.table[name].take(worst))), 60) for name in names]
-    header = shortened(names, 40)
-    return (
-        [*header[:1], "Actual", "Predicted", "Residual", *header[1:]],
-        list(zip(*cells[:1], *figures, *cells[1:], strict=True)),
-    )
+    ranks = [f"#{at + 1}" for at in range(len(worst))]
+    header = ["", "Actual", "Predicted", "Residual", *shortened(names, 40)]
+    return header, list(zip(ranks, *figures, *cells, strict=True))
 
 
 def _cell(cell: pa.Scalar) -> str:

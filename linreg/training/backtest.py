@@ -210,7 +210,7 @@ def replay(
         periods.starts[first:],
         weights,
         by_policy,
-        periods.notices,
+        [*periods.notices, *_shortfalls(periods, windows)],
         {name: _options(periods, name) for name in errors},
     )
 
@@ -359,6 +359,16 @@ def _windows(periods: Periods, asked: Names) -> dict[str, np.ndarray]:
         name: np.clip(reach, 0, np.maximum(np.arange(count) - 1, 0))
         for name, reach in windows.items()
     }
+
+
+def _shortfalls(periods: Periods, windows: Iterable[str]) -> Iterator[str]:
+    """Of the windows that are not as long as their names say."""
+    for name in windows:
+        if periods.length and not (name.endswith("periods") or _months(name)):
+            count = math.floor(days(name) / periods.length + 1e-6)
+            if days(name) - count * periods.length > 1e-5:
+                seen = _span_of(periods, count)
+                yield f"A window holds whole periods, so sliding {name} sees {seen}."
 
 
 def _sliding(moments: Sequence[Moments], reach: np.ndarray, scored: range) -> Iterator[Moments]:

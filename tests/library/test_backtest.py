@@ -31,6 +31,13 @@ def test_policies_equal_refitting_by_hand():
     assert "sliding 7d" in linreg("backtest", "table.csv", *options).out
 
 
+def test_a_window_says_when_it_is_shorter_than_its_name():
+    options = ("--time", "date", "--shape", "linear", "--period", "1w", "--windows", "30d,4w,3")
+    result = linreg("backtest", save(houses()), "--target", "price", *options, "--json").json
+    assert result["notices"] == ["A window holds whole periods, so sliding 30d sees 28d."]
+    assert result["policies"]["sliding 30d"] == result["policies"]["sliding 4w"]
+
+
 def test_periods_can_be_calendar_months():
     table = houses(2000, start="2024-01-17", days=500)
     options = ("--target", "price", "--time", "date", "--period", "1mo", "--windows", "2mo,2")
