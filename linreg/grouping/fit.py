@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from linreg.base.arrays import Floats
 from linreg.base.deferred import Deferred
 from linreg.base.settings import Tuning
-from linreg.grouping.algebra import inner, solved, times
+from linreg.grouping.algebra import diagonals, inner, solved, times
 from linreg.grouping.problem import GroupProblem, change_in_squares, squares_by_group
 from linreg.grouping.solving import solve
 from linreg.inference.calibrating import calibrate
@@ -20,7 +20,7 @@ from linreg.inference.unseen_errors import UnseenErrors, as_forecasts
 from linreg.model.calibration import Calibration
 from linreg.model.explanation import Explanation
 from linreg.model.fitted import Model
-from linreg.model.groups import Groups, GroupSpread, group_codes, own_columns
+from linreg.model.groups import Groups, GroupSpread, group_codes, level_columns, own_columns
 from linreg.solvers.problem import Solution, Status, Step
 from linreg.summaries.errors import squared_error
 from linreg.terms.row_map import blocks
@@ -109,6 +109,10 @@ class GroupFit:
         shown = problem.determined.copy()
         if problem.thresholds is not None:
             shown |= self.point != 0
+        if problem.has_constant and design.unreferenced is not None:
+            levels = dict(level_columns(design))[design.unreferenced]
+            values[:, levels] += values[:, design.bias, None]
+            shown[:, levels], shown[:, design.bias] = diagonals(problem.gram)[:, levels] > 0, False
         small, places = problem.is_small, problem.places
         values[small] = self.estimates[places] + self.groups.deviations[small]
         values[small, design.bias] += self.estimates[design.block(design.by)][small]

@@ -38,9 +38,11 @@ class GroupProblem:
         if is_discounted := self.is_shrunk and design.shape.half_life:
             self.unit = design.shape.row_weight  # an old row counts as less than a row
         self.count = pooled.moments.weight / self.unit
-        # Separate fits with an intercept are free to start from their own first row.
-        self._is_local = design.intercept and not self.is_shrunk
-        shift = np.append(pooled.moments.target_mean(), design.fills) * design.intercept
+        # Without an intercept, a category's levels hold the constant, which a penalty leaves free.
+        self.has_constant = design.centred if pooled.l1 or pooled.l2 else design.intercept
+        # Separate fits with a constant are free to start from their own first row.
+        self._is_local = self.has_constant and not self.is_shrunk
+        shift = np.append(pooled.moments.target_mean(), design.fills) * self.has_constant
         self.sums = sums = sums.aligned(design, None if self._is_local else shift)
         self.rows, self.centres = sums.rows, np.nan_to_num(sums.shifts[:, 1:])
         self.counts = sums.weights / self.unit if is_discounted else self.rows
@@ -148,7 +150,7 @@ class GroupProblem:
         """Levels go backwards, so that a group's first is the one left out, as its reference."""
         design, count = self.design, len(self.design.numbers)
         numbers = design.low < design.high if self.is_shrunk else design.varying
-        parts = [np.arange(design.bias, design.bias + design.intercept)]
+        parts = [np.arange(design.bias, design.bias + self.has_constant)]
         for at, block in level_columns(design):
             if self.is_shrunk or at in design.in_effect:
                 parts.append(np.arange(block.start, block.stop)[::-1])
@@ -161,7 +163,7 @@ class GroupProblem:
         weights, squares = self.gram[:, design.bias], diagonals(self.gram)[:, :count]
         present = weights[:, design.bias, None].repeat(count, axis=1)
         present[:, design.incomplete] -= weights[:, count : design.bias]
-        if design.intercept:
+        if self.has_constant:
             squares = squares - weights[:, :count] ** 2 / present.clip(1e-300)
         scales = np.ones(weights.shape)
         scales[:, :count] = np.sqrt(squares.clip(0) / weights[:, design.bias, None])

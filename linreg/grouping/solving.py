@@ -70,7 +70,7 @@ def _by_gradient(problem: GroupProblem, pulls: Floats, rate: float) -> Iterator[
 def _by_coordinates(problem: GroupProblem, pulls: Floats, limits: Floats) -> Iterator[Floats]:
     """Soft-thresholded steps along each coefficient in turn, with the intercept following."""
     bias, ones = problem.design.bias, problem.gram[:, problem.design.bias]
-    means = ones / ones[:, bias, None] * problem.design.intercept
+    means = ones / ones[:, bias, None] * problem.has_constant
     gram = problem.gram - means[:, :, None] * ones[:, None]
     centred, point = pulls - means * pulls[:, bias, None], np.zeros(pulls.shape)
     curvature = diagonals(gram) + problem.ridges
@@ -82,7 +82,7 @@ def _by_coordinates(problem: GroupProblem, pulls: Floats, limits: Floats) -> Ite
             point[:, at] = 0
             pull = centred[:, at] - inner(gram[:, at], point)
             point[:, at] = (pull - pull.clip(-limits[:, at], limits[:, at])) * reach[:, at]
-        if problem.design.intercept:
+        if problem.has_constant:
             point[:, bias] = pulls[:, bias] / ones[:, bias] - inner(means, point)
         yield point
 
@@ -94,7 +94,7 @@ def _by_rows(problem: GroupProblem, pulls: Floats, batch: int, tuning: Tuning) -
     """
     design, random = problem.design, np.random.default_rng(tuning.seed)
     shuffler, point = problem.pooled.shuffler(tuning.seed), np.zeros(pulls.shape)
-    if design.intercept:  # each group starts at its mean
+    if problem.has_constant:  # each group starts at its mean
         level = pulls[:, design.bias] / diagonals(problem.gram)[:, design.bias]
         point[:, design.bias] = level * ~problem.is_small
     inverse = problem.whitening @ problem.whitening.transpose(0, 2, 1)

@@ -114,13 +114,17 @@ def test_small_and_unseen_groups_get_the_pooled_model_and_a_flag():
 
 
 @pytest.mark.parametrize("penalty", [{"l2": 0.3}, {"l1": 0.2}, {"l1": 0.1, "l2": 0.1}])
-def test_a_penalty_acts_as_in_a_separate_fit(penalty):
-    X, y = stores(4)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_penalty_acts_as_in_a_separate_fit(penalty, intercept):
+    (X, y), penalty = stores(4), penalty | {"fit_intercept": intercept}
     X["kind"] = np.where(X.a + X.b > 0, "p", "q")
     model = LinearRegression(by="store", **penalty).fit(X, y)
     for _, rows in X.groupby("store"):
         alone = LinearRegression(**penalty).fit(rows.drop(columns="store"), y[rows.index])
         assert model.predict(rows) == pytest.approx(alone.predict(rows), abs=1e-4)
+        if not intercept:
+            own = model.groups_[rows.store.iloc[0]]["coefficients"]
+            assert own == pytest.approx(alone.model_.coefficients, abs=1e-4)
 
 
 @pytest.mark.parametrize("bend", [0, 2])
