@@ -28,7 +28,7 @@ from linreg.summaries.notices import similar_levels
 from linreg.summaries.scan import Plan, scan
 from linreg.summaries.split import Split
 from linreg.summaries.stream import HeldRows, RowStream, SourceRows
-from linreg.summaries.summary import Sample, Slice
+from linreg.summaries.summary import Sample, Slice, sample_size
 from linreg.terms.design import Design
 from linreg.terms.nodes import Call, Input, Product, Term
 from linreg.terms.rows import Rows
@@ -119,12 +119,18 @@ def shape_of(ingested: Ingested, similar: str | None, *, auto: bool, may_log: bo
             drawn = sampling.draw(ingested.dataset, schema, ingested.split, count / moments.rows)
         return schema.read_typed(drawn.ordered()[:count])
 
-    clocks, idle = forecasting.clocks(schema), forecasting.idle_numbers(schema, moments)
+    clocks, idle = forecasting.clocks(schema), []
+    if schema.trend is not None:
+        times = schema.times(batch_of(sample_size(len(schema.terms) + 1)))
+        idle = forecasting.idle_terms(schema, moments, times)
 
     def draw(count: int) -> Rows:
         rows = design.align(batch_of(count).rows)
+        if not idle:
+            return rows
         columns = [np.zeros(len(rows)) if at in idle else x for at, x in enumerate(rows.columns)]
-        return dataclasses.replace(rows, values=columns) if idle else rows
+        is_idle = np.isin(len(columns) + np.arange(len(rows.codes)), idle)
+        return dataclasses.replace(rows, values=columns, codes=rows.codes * ~is_idle[:, None])
 
     by = schema.by if auto else None
     given = schema.shape if by is None else opened(schema.shape, by)

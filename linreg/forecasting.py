@@ -35,7 +35,7 @@ _FIRMNESSES = (0.1, 1, 10, 100, 1e3, 1e5)  # of the trend's curves, against what
 _FAR_SHARE = 0.25  # how much the error on all later rows counts, beside that within the horizon
 _LEAST_GAIN = 0.02  # of the squared error, for each step away from the plainest policy
 _BY_CHANCE, _HOLIDAY_RIDGE = 0.05, 0.1
-_FEWEST_ROWS, _SEASONAL_DAYS = 30, 500
+_FEWEST_ROWS, _SEASONAL_DAYS, _WEEK = 30, 500, 7
 
 
 class _Policy(NamedTuple):
@@ -88,11 +88,18 @@ def clocks(schema: Schema) -> list[int]:
     return [names.index(name) for name in wanted if name in schema.added]
 
 
-def idle_numbers(schema: Schema, moments: Moments) -> list[int]:
-    """The season, while the rows are too few years to tell it from the trend."""
-    if (trend := schema.trend) is None or moments.high[trend] - moments.low[trend] > _SEASONAL_DAYS:
+def idle_terms(schema: Schema, moments: Moments, times: Floats) -> list[int]:
+    """The added terms that these rows cannot bear out. `times` are those of a sample."""
+    if (trend := schema.trend) is None:
         return []
-    return clocks(schema)[1:]
+    idle = []
+    if moments.high[trend] - moments.low[trend] <= _SEASONAL_DAYS:
+        idle += ["day_of_year"]  # it cannot be told from the trend
+    steps = np.diff(np.unique(np.floor(times[np.isfinite(times)])))
+    if steps.size and np.median(steps) > _WEEK:
+        idle += ["weekday", "holiday", "day_off"]  # the date only labels a period, such as a month
+    names = {f"{name}({schema.time})" for name in idle}.intersection(schema.added)
+    return [at for at, term in enumerate(schema.terms) if term.name in names]
 
 
 def trend_end(shape: Shape, trend: int | None) -> float:

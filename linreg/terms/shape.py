@@ -42,10 +42,11 @@ class Shape(Struct, frozen=True):
     def needs_own_summary(self) -> bool:
         return bool(self.bases) or self.log_target or bool(self.half_life)
 
-    def without(self, numbers: Sequence[int]) -> "Shape":
-        """With these numbers' slopes left out."""
-        ridges = (LEFT_OUT if at in numbers else each for at, each in enumerate(self.slope_ridges))
-        return structs.replace(self, slope_ridges=tuple(ridges))
+    def without(self, terms: Sequence[int]) -> "Shape":
+        """With these terms' effects left out. The numbers count first, and then the categories."""
+        ridges, count = [*self.slope_ridges, *self.category_ridges], len(self.slope_ridges)
+        kept = tuple(LEFT_OUT if at in terms else each for at, each in enumerate(ridges))
+        return structs.replace(self, slope_ridges=kept[:count], category_ridges=kept[count:])
 
     def on_its_scale(self, rows: Rows) -> Rows:
         """A target that has no logarithm becomes missing."""

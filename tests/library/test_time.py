@@ -241,3 +241,16 @@ def test_two_terms_of_the_date_can_be_crossed():
     model = registered(*summarised(save(table)))
     assert any(basis.axes[1:] for basis in model.design.shape.bases)
     assert "weekday(date)" in Model.from_json(model.to_json()).explanation.effects
+
+
+@pytest.mark.parametrize("by", [None, "shop"])
+@pytest.mark.parametrize("step", ["MS", "ME", "QS"])
+def test_dates_that_only_label_periods_bring_no_weekdays_or_holidays(step, by):
+    random, dates = np.random.default_rng(0), pd.date_range("2005", "2024", freq=step).repeat(3)
+    table = pd.DataFrame({"date": dates, "shop": ["a", "b", "c"] * (len(dates) // 3)})
+    turn = (dates.month == 1) * 1.0 + (dates.month == 12)
+    table["y"] = 100 + 30 * turn + 9 * (table.shop == "b") + random.normal(size=len(dates))
+    model = registered(*summarised(save(table[:-36]), by=by))
+    assert not [term for term in model.terms if "weekday" in term or "holiday" in term]
+    assert not [term for term in model.terms if "day_off" in term]
+    assert rmse(model, table[-36:]) < 1.5
