@@ -1,5 +1,6 @@
 """The training flow, as Prefect and its callers see it. Deployments name this module's `train`."""
 
+import copy
 import signal
 import threading
 from collections.abc import Callable, Mapping
@@ -71,6 +72,12 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
             on_failure=[_stay_cancelled, _print_scheduled_outcome],
         )
 
+    def with_options(self, **options: Any) -> "TrainingFlow":  # type: ignore[override]
+        """Prefect's own copy is a plain flow, which would store frames and credentials."""
+        flow = copy.copy(self)
+        vars(flow).update(vars(super().with_options(**options)))
+        return flow
+
     def __call__(self, data: Any = None, target: Any = None, **options: Any) -> Any:  # type: ignore[override]
         with frames.located(data) as where:  # Prefect would send a frame whole to its server
             return self._start(where, target, options)
@@ -82,7 +89,9 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
             return super().__call__(locations(data), target, **options)
         how = {name: options.pop(name) for name in ("return_state", "wait_for") if name in options}
         options["target"] = target
-        return run_alone(locations(data), Training.parse(options), options | how, Progress())
+        return run_alone(
+            locations(data), Training.parse(options), options | how, Progress(), like=self
+        )
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return dict(for_display(super().serialize_parameters(parameters)))
@@ -154,12 +163,16 @@ def run_alone(
     shown: Mapping[str, Any],
     progress: Progress,
     server: ChildServer | None = None,
+    like: TrainingFlow = train,
 ) -> Any:
     """Outside any flow, with its own server if none is set. Prefect displays `shown`."""
     apply_defaults()
     # MLflow imports Polars if it is installed, after which Ctrl-C would not end a wait.
     signal.siginterrupt(signal.SIGINT, True)
-    flow = TrainingFlow(lambda data, target, **options: run_pipeline(data, settings, progress))
+    flow = copy.copy(like)
+    flow.fn = failing_plainly(
+        lambda data, target, **options: run_pipeline(data, settings, progress), BlockedError
+    )
     flow.task_runs = set()
     try:
         with (

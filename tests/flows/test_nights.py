@@ -3,8 +3,6 @@
 import json
 import logging
 import shlex
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pandas as pd
@@ -18,31 +16,10 @@ from linreg.training.settings import Training
 from linreg_flows import scheduling
 from linreg_flows.options import Scheduling
 from linreg_tasks import tracking
-from stack import deliver, mlflow_client, quick, read_prefect, train
+from stack import SECRET, deliver, mlflow_client, quick, read_prefect, train
 from support import SOLVERS, free_port, houses, linreg, save
 
 pytestmark = pytest.mark.usefixtures("api")
-
-SECRET = "hunter2secret"
-
-
-@pytest.fixture
-def listener():
-    heard = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"json://127.0.0.1:{server.server_port}/{SECRET}", heard
-        server.shutdown()
 
 
 def night(day=None, *options):

@@ -6,10 +6,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
+from prefect import flow
+from prefect.logging.handlers import APILogHandler
 
 from linreg_flows import BlockedError, train
 from postgres import execute, load
-from stack import mlflow_client, quick, read_prefect
+from stack import SECRET, mlflow_client, quick, read_prefect
 from support import houses, linreg, save
 
 
@@ -61,3 +63,15 @@ def test_a_delta_table_is_read_only_where_it_is_new(api):
     assert (result["files"]["read"], result["files"]["cached"]) == (1, 1)
     tags = mlflow_client().get_run(result["run_id"]).data.tags
     assert tags["data_snapshot"] == "lake, Delta version 1"
+
+
+def test_a_copy_of_the_flow_keeps_its_options_and_stores_no_frame_or_secret(api, listener):
+    mine = train.with_options(flow_run_name="my own", timeout_seconds=600)
+    options = {"target": "price", "solvers": "analytic", "shape": "linear", "notify": listener[0]}
+    assert mine(houses(), **options)["decision"] == "promoted"
+    assert flow(lambda: mine(houses(), **options))()["decision"] == "unchanged"
+    APILogHandler.flush()  # while the server is up
+    runs = read_prefect(api, "flow_runs", flow_runs={"name": {"any_": ["my own"]}})
+    assert len(runs) == 2
+    assert "Porto" not in str(runs)
+    assert SECRET not in str(runs)
