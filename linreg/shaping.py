@@ -1,12 +1,14 @@
 """Completes a schema's shape from a sample of its training rows."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from linreg.schema.hashing import row_hashes
+from linreg.base.arrays import Codes, Floats, Hashes, Indices
+from linreg.schema.hashing import row_hashes, scramble
 from linreg.summaries.layout import TARGET
 from linreg.summaries.moments import Moments
 from linreg.summaries.summary import sample_size
@@ -18,6 +20,7 @@ from linreg.terms.shape import LEFT_OUT, Shape
 Draw = Callable[[int], Rows]  # about so many aligned training rows, or all, in random order
 
 _FEW_ROWS = 200
+_COPIED = 1.1  # a ratio of distinct rows that chance would not give
 
 
 def find_shape(
@@ -88,14 +91,28 @@ def _kept_out(found: tuple[float, ...], given: tuple[float, ...]) -> tuple[float
 
 
 def _sampled(rows: Rows, total: int) -> tuple[Rows, int]:
-    """Among few rows, equal ones count once: leaving one out would leave its copy in."""
-    if total > _FEW_ROWS:
-        return rows, total
-    columns = [rows.target, *rows.columns, *rows.codes.astype(float)]
-    table = {str(at): pa.array(np.ascontiguousarray(each)) for at, each in enumerate(columns)}
-    hashes = row_hashes(table, table, len(rows))
-    _, firsts, same = np.unique(hashes, return_index=True, return_inverse=True)
-    distinct, weights = rows[firsts], np.bincount(same, rows.weight_column()).astype(float)
-    return Rows(distinct.numbers, distinct.codes, rows.levels, distinct.target, weights), len(
-        firsts
+    """Copies of a row count once: leaving one out would leave the others in."""
+    features, target = (
+        _hashes([*rows.columns, *rows.codes], len(rows)),
+        _hashes([rows.target], len(rows)),
     )
+    _, firsts, same = np.unique(features + scramble(target, 2), True, True)
+    if len(firsts) == len(rows) or not (
+        total <= _FEW_ROWS or _has_copies(features, target, firsts)
+    ):
+        return rows, total
+    weights = np.bincount(same, rows.weight_column()).astype(float)
+    return dataclasses.replace(rows[firsts], weights=weights), total * len(firsts) // len(rows)
+
+
+def _has_copies(features: Hashes, target: Hashes, distinct: Indices) -> bool:
+    """Rows of few values also agree by chance. But then equal features allow unequal targets."""
+    dealt = scramble(np.random.default_rng(0).permutation(target), 2)
+    return _COPIED * len(distinct) < len(np.unique(features + dealt)) and (
+        len(distinct) < _COPIED * len(np.unique(features))
+    )
+
+
+def _hashes(columns: Sequence[Floats | Codes], count: int) -> Hashes:
+    table = {str(at): pa.array(np.array(each, float)) for at, each in enumerate(columns)}
+    return row_hashes(table, table, count)

@@ -120,6 +120,19 @@ def test_straight_data_gets_least_squares(seed):
     np.testing.assert_allclose([*model.coef_, model.intercept_], exact, atol=1e-9)
 
 
+def test_copies_of_rows_are_no_evidence():
+    X, noise = normal(1000, 6)
+    X, y = np.tile(X, (8, 1)), np.tile(X.sum(axis=1) + noise, 8)
+    assert not design_of(shaped(X, y)).shape.bases
+
+
+def test_rows_that_agree_by_chance_all_count():
+    X, noise = normal(20_000, 2)
+    X = np.sign(X)
+    truth = 0.05 * X[:, 0] * X[:, 1]
+    assert error(shaped(X, (truth + noise).round()), X, truth) < 0.025
+
+
 def test_is_deterministic():
     X, _, y = shops(40, 1500)
     first, second = (design_of(shaped(X, y)).shape for _ in range(2))
