@@ -16,3 +16,10 @@ EPSILON = float(np.finfo(np.float64).eps)
 def pooled(rows: int, columns: int) -> Floats:
     """An empty matrix from Arrow's pool, which aligns it and reuses memory without page faults."""
     return np.frombuffer(pa.allocate_buffer(8 * rows * columns)).reshape(rows, columns)
+
+
+def read_only(values: Floats) -> Floats:
+    """In one piece and not writeable, as Arrow's are, so that a kernel compiles once for both."""
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view

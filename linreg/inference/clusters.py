@@ -15,7 +15,7 @@ from linreg.inference.within import of_levels_alone
 from linreg.schema.levels import encode, positions
 from linreg.solvers.coordinates import Coordinates
 from linreg.solvers.problem import Problem
-from linreg.terms.row_map import RowMap, absorbed_codes
+from linreg.terms.row_map import RowMap
 from linreg.terms.rows import Rows
 
 _FEW_CLUSTERS = 30
@@ -47,13 +47,16 @@ def clustered(
     """
     assert problem.rows is not None
     design, moves = problem.design, sensitivity(problem, space)
-    row_map = RowMap(space.row_map.matrix @ moves[:, :-1].T, moves[:, -1] * space.scales[0])
+    # A last coordinate is the prediction, so that each level is looked up once.
+    matrix = np.column_stack([space.row_map.matrix @ moves[:, :-1].T, coefficients])
+    matrix[design.absorbed_block[0], :-1] += moves[:, -1] * space.scales[0]
+    matrix[design.bias, -1] += design.fills @ coefficients[: len(design.fills)]
     plain = {
         term.name: at for at, term in enumerate(design.categories) if term.columns == [term.name]
     }
     ways = [_Way(plain.get(name), len(moves)) for name in names]
     census, both = _Census(design.level_counts, len(ways)), _Intersections()
-    influences = partial(_influences, problem, row_map, coefficients)
+    influences = partial(_influences, problem, RowMap(matrix, space.scales))
     for rows, scores in problem.rows.map(lambda rows: (rows, influences(rows))):
         codes = np.array([way.add(rows, at, scores) for at, way in enumerate(ways)])
         census.add(rows.codes, codes)
@@ -82,15 +85,13 @@ def clustered(
     return Clustered(total * (count - 1) / max(count - size, 1), counts, is_valid)
 
 
-def _influences(problem: Problem, row_map: RowMap, coefficients: Floats, rows: Rows) -> Floats:
-    design, scores = problem.design, np.empty((len(rows), row_map.matrix.shape[1]))
+def _influences(problem: Problem, row_map: RowMap, rows: Rows) -> Floats:
+    design, scores = problem.design, np.empty((len(rows), row_map.matrix.shape[1] - 1))
     for start in range(0, len(rows), _RUN):
         run = rows[start : start + _RUN]
         moves = row_map.dense(design, run)
-        moves[absorbed_codes(design, run) == 0] += row_map.absorbed_scales
-        residuals = run.target - design.apply(run, coefficients)
-        residuals *= run.weight_column() / problem.moments.weight
-        np.multiply(moves, residuals[:, None], out=scores[start : start + _RUN])
+        residuals = (run.target - moves[:, -1]) * run.weight_column() / problem.moments.weight
+        _scale_rows(moves, residuals, scores[start : start + _RUN])
     return scores
 
 
@@ -178,6 +179,13 @@ class _Census:
     def is_nested(self, at: int) -> bool:
         owners = self._owners[self._starts[at] : self._starts[at + 1]]
         return bool((owners != _SEVERAL).all(axis=0).any())
+
+
+@kernel
+def _scale_rows(moves: Floats, factors: Floats, scores: Floats) -> None:
+    for row in range(len(scores)):
+        for column in range(scores.shape[1]):
+            scores[row, column] = factors[row] * moves[row, column]
 
 
 @kernel

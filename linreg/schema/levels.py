@@ -15,6 +15,7 @@ from linreg.schema.missing import without_spellings
 MISSING = ""
 FEW = 100  # Python handles this many levels sooner than Arrow sets up a hash table
 _HANDFUL = 8  # and checks this many sooner than Arrow starts its kernels
+_MANY_CELLS = 10_000
 _PLAIN = re.compile(r"(?!True|TRUE|False|FALSE)[\w-]+( [\w-]+)*", re.ASCII)
 _TRUTH = (("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
 
@@ -53,7 +54,7 @@ def encode(
 ) -> pa.DictionaryArray:
     """Codes into distinct levels, with no nulls."""
     if not pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_encode()
+        cells = _coded(cells)
     names, codes = cells.dictionary, cells.indices
     codes = codes if codes.type == pa.int32() else codes.cast(pa.int32())
     if len(names) > 2 * len(codes):  # a file's whole dictionary can come with each batch
@@ -74,6 +75,18 @@ def encode(
         names = distinct.dictionary
         codes = distinct.indices.take(codes) if len(names) < len(distinct) else codes
     return pa.DictionaryArray.from_arrays(codes, names, safe=False)
+
+
+def _coded(cells: pa.Array) -> pa.DictionaryArray:
+    """Many integers from a short range, such as ids, are counted, which is quicker than hashing."""
+    if len(cells) > _MANY_CELLS and pa.types.is_signed_integer(cells.type) and not cells.null_count:
+        values = cells.to_numpy()
+        if (span := int(values.max()) - (low := int(values.min()))) < len(values):
+            offsets, present = np.subtract(values, low, dtype=np.intp), np.zeros(span + 1, bool)
+            present[offsets] = True
+            codes = (np.cumsum(present, dtype=np.int32) - 1).take(offsets)
+            return pa.DictionaryArray.from_arrays(codes, np.flatnonzero(present) + low, safe=False)
+    return cells.dictionary_encode()
 
 
 def truth_of(text: pa.Array, *, in_any_words: bool = False) -> pa.Array:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from linreg.base import limits
-from linreg.base.arrays import Codes, Floats, Indices, pooled
+from linreg.base.arrays import Codes, Floats, Indices, pooled, read_only
 from linreg.base.errors import InputError
 from linreg.base.kernels import vector_kernel
 from linreg.schema.levels import unite
@@ -51,7 +51,7 @@ class GroupSums(Struct, array_like=True):
         # Each row's dense columns, times the root of its weight, with a group's rows together.
         block, places = pooled(len(chosen), (sums.starts[0] + 1) // 2 * 2), np.empty_like(chosen)
         roots = np.zeros(0) if rows.weights is None else np.sqrt(rows.weights[chosen])
-        source = rows.numbers, np.require(rows.target, None, ["C", "W"]), roots, chosen, groups
+        source = rows.numbers, read_only(rows.target), roots, chosen, groups
         _deal(*source, sums._indicators, sums.rows.cumsum() - sums.rows, sums.shifts, block, places)
         if levels[1:] or bases:
             columns = [each[chosen] for each in rows.columns] if bases else []

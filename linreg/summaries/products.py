@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from linreg.base.arrays import Codes, Floats, Indices, pooled
+from linreg.base.arrays import Codes, Floats, Indices, pooled, read_only
 from linreg.base.kernels import INTERPRETED_CELLS, kernel, kernel_helper, vector_kernel
 from linreg.terms.bases import Entries
 from linreg.terms.rows import Rows
@@ -53,11 +53,9 @@ def cross_products(
     size, indicators = len(shift) + len(incomplete) + 1, np.full(len(shift), -1)
     indicators[incomplete] = np.arange(len(shift) - 1, size - 2)
     roots = np.zeros(0) if weights is None else np.sqrt(weights)
-    target = np.ascontiguousarray(rows.target).view()
-    target.flags.writeable = False  # as Arrow's are, so that the loops compile once
     source = _Source(
         *_flat(rows.numbers),
-        target,
+        read_only(rows.target),
         chosen,
         roots,
         *entries,

@@ -189,7 +189,8 @@ class Design(Struct, dict=True):
     def _places_on(self, axis: Axis) -> list[str]:
         name = self._axis_name(axis)
         if isinstance(axis, Levels):
-            return [level_name(name, level) for level in self.levels[axis.category].to_pylist()]
+            levels = self.levels[axis.category].to_numpy(zero_copy_only=False).tolist()
+            return [level_name(name, level) for level in levels]
         return [f"{name}@{knot!r}" for knot in axis.knots] if isinstance(axis, Curve) else [name]
 
     def _axis_name(self, axis: Axis) -> str:

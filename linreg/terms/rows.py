@@ -12,6 +12,8 @@ from linreg.base.errors import InputError, quoted
 from linreg.schema.chunk import Chunk
 from linreg.terms.nodes import Cells, Term
 
+_FEW_COLUMNS = 16
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -59,9 +61,10 @@ class Rows:
         weights = None if self.weights is None else self.weights[rows]
         if isinstance(rows, slice):
             codes, clusters = self.codes[:, rows], tuple(each[rows] for each in self.clusters)
-            return Rows(
-                self.numbers[rows], codes, self.levels, self.target[rows], weights, clusters
-            )
+            # A run of a few columns is best made a matrix when it is used, in the cache.
+            is_narrow = isinstance(self.values, list) and 0 < len(self.values) <= _FEW_COLUMNS
+            values = [each[rows] for each in self.columns] if is_narrow else self.numbers[rows]
+            return Rows(values, codes, self.levels, self.target[rows], weights, clusters)
         # Taking along the contiguous axis is several times faster than indexing.
         if self.by_row:
             contiguous = self.numbers.flags.c_contiguous
