@@ -57,7 +57,8 @@ def peer_trial(peer, table, split):
 
     X, y = load(**table)
     if peer == "EBM":
-        model = ExplainableBoostingRegressor(outer_bags=4, n_jobs=1)
+        # With its default of 50,000 rounds, one of the tables would take half an hour.
+        model = ExplainableBoostingRegressor(outer_bags=4, max_rounds=2500, n_jobs=1)
     else:
         model = HistGradientBoostingRegressor(random_state=0)
     return trial(model, for_peers(X), y, split)
