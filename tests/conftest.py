@@ -41,4 +41,4 @@ def small_batches(monkeypatch):
     monkeypatch.setattr("linreg.sources.batches.batch_rows", lambda columns, **_: 500)
     monkeypatch.setattr("linreg.solvers.shuffling.HELD_BYTES", 0)
     monkeypatch.setattr("linreg.solvers.shuffling.BUFFER_BYTES", 100_000)
-    monkeypatch.setattr("linreg.solvers.stochastic._KEPT_CELLS", 0)
+    monkeypatch.setattr("linreg.solvers.feed._KEPT_CELLS", 0)

@@ -117,7 +117,10 @@ class Factor:
     @cached_property
     def whitening(self) -> Floats:
         """Maps coordinates in which the curvature is the identity to dense ones."""
-        return self.back(np.eye(self.dense_rank))
+        if not 0 < self.dense_rank == self.width:
+            return self.back(np.eye(self.dense_rank))
+        inverse: Floats = lapack.dtrtri(self.upper.T, lower=1)[0].T  # a third of a solve's work
+        return inverse[self.pivots.argsort()]
 
     @cached_property
     def inflation(self) -> Floats:
@@ -175,5 +178,6 @@ class Factor:
 def _solve(upper: Floats, values: Floats, *, transposed: bool = False) -> Floats:
     if not values.size:
         return values
-    solution: Floats = lapack.dtrtrs(upper, values, trans=int(transposed))[0]
+    # Transposed, it is in LAPACK's order and needs no copy.
+    solution: Floats = lapack.dtrtrs(upper.T, values, lower=1, trans=int(not transposed))[0]
     return solution

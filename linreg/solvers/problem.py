@@ -2,10 +2,10 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from linreg.summaries.moments import Moments
 from linreg.summaries.stream import RowStream
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
+
+T = TypeVar("T")
 
 Status = Literal["converged", "not_converged", "diverged"]
 
@@ -51,17 +53,17 @@ class Problem:
         self.factor = factorise(self.quadratic, l2, rows, probe)
         # Every solver needs the factor, to solve or to precondition, so each is charged for it.
         self.factor_seconds = cpu_seconds() - start
-        self._lock = threading.Lock()
-        self._shufflers: dict[int, Shuffler] = {}
+        self._lock = threading.RLock()
+        self._shared: dict[Hashable, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_lock": None, "_shufflers": {}}
+        return self.__dict__ | {"_lock": None, "_shared": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state | {"_lock": threading.Lock()}
+        self.__dict__ = state | {"_lock": threading.RLock()}
 
     def forget_rows(self) -> None:
-        self.rows, self.probe, self._shufflers = None, None, {}
+        self.rows, self.probe, self._shared = None, None, {}
 
     @property
     def penalised(self) -> bool:
@@ -76,14 +78,19 @@ class Problem:
     def is_perfect(self) -> bool:
         return self.factor.floor < 1e4 * self.resolution
 
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """A copy of the rows, made once for the solvers that pass over them again and again."""
+        with self._lock:
+            if key not in self._shared:
+                self._shared[key] = make()
+            found: T = self._shared[key]
+            return found
+
     def shuffler(self, seed: int) -> Shuffler:
-        """Made once, and shared by the solvers that pass over the rows again and again."""
         assert self.rows is not None
-        with self._lock, uncounted():
-            if seed not in self._shufflers:
-                shuffler = shuffler_for(self.rows, self.design, self.moments.rows, seed)
-                self._shufflers[seed] = shuffler
-            return self._shufflers[seed]
+        layout = self.moments.rows, len(self.design.numbers), self.design.levels
+        with uncounted():
+            return self.shared(seed, partial(shuffler_for, self.rows, *layout, seed))
 
     def loss(self, point: Floats) -> float:
         """The objective: half the mean squared residual, plus the penalties."""

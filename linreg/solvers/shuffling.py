@@ -3,16 +3,17 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Protocol, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from linreg.base.arrays import Floats, Indices, pooled
 from linreg.base.parallel import ordered_map
 from linreg.base.storage import writing
 from linreg.summaries.stream import HeldRows, RowStream
-from linreg.terms.design import Design
 from linreg.terms.rows import Rows
 
 T = TypeVar("T")
@@ -30,12 +31,16 @@ class Shuffler(RowStream, Protocol):
         ...
 
 
-def shuffler_for(rows: RowStream, design: Design, count: int, seed: int) -> Shuffler:
+def shuffler_for(
+    rows: RowStream, count: int, numbers: int, levels: Sequence[pa.Array], seed: int
+) -> Shuffler:
+    """For `count` rows, each with so many numbers and a code for each list of levels."""
     if isinstance(rows, HeldRows):
         return _InMemory(rows.rows)
-    if 8 * count * (len(design.numbers) + len(design.levels) + 2) > HELD_BYTES:
-        return _OnDisk(rows, design, seed)
-    return _InMemory(_from_records(np.concatenate(list(rows.map(_records))), design))
+    unpack = partial(_from_records, count=numbers, levels=levels)
+    if 8 * count * (numbers + len(levels) + 2) > HELD_BYTES:
+        return _OnDisk(rows, unpack, seed)
+    return _InMemory(unpack(np.concatenate(list(rows.map(_records)))))
 
 
 def _records(rows: Rows, order: np.ndarray | None = None) -> Floats:
@@ -48,11 +53,11 @@ def _records(rows: Rows, order: np.ndarray | None = None) -> Floats:
     return records
 
 
-def _from_records(records: Floats, design: Design) -> Rows:
-    count, end = len(design.numbers), len(design.numbers) + len(design.levels)
+def _from_records(records: Floats, count: int, levels: Sequence[pa.Array]) -> Rows:
+    end = count + len(levels)
     codes = records[:, count:end].T.astype(np.int32, order="C")
     weights = records[:, end + 1].copy() if records.shape[1] > end + 1 else None
-    return Rows(records[:, :count], codes, design.levels, records[:, end].copy(), weights)
+    return Rows(records[:, :count], codes, levels, records[:, end].copy(), weights)
 
 
 class _InMemory(HeldRows):
@@ -63,8 +68,8 @@ class _InMemory(HeldRows):
 class _OnDisk:
     """Batches are shuffled into a nameless scratch file; a buffer takes a slice of each."""
 
-    def __init__(self, rows: RowStream, design: Design, seed: int) -> None:
-        self._design = design
+    def __init__(self, rows: RowStream, unpack: Callable[[Floats], Rows], seed: int) -> None:
+        self._unpack = unpack
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.raw.close)  # what is still unwritten is not wanted
 
@@ -94,7 +99,7 @@ class _OnDisk:
     def map(self, function: Callable[[Rows], T]) -> Iterator[T]:
         def apply(batch: int) -> T:
             records = self._read(self._starts[[batch]], self._sizes[[batch]])
-            return function(_from_records(records, self._design))
+            return function(self._unpack(records))
 
         return ordered_map(apply, range(len(self._sizes)))
 
@@ -105,4 +110,4 @@ class _OnDisk:
             first, last = (self._sizes * each // self._buffers for each in (part, part + 1))
             records = self._read(self._starts + first, last - first)
             records = records.take(random.permutation(len(records)), 0)
-            yield _from_records(records, self._design), None
+            yield self._unpack(records), None

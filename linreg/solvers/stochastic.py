@@ -5,36 +5,24 @@ epoch alike, so that their noise cancels by its end. The clock t is set back whe
 shows that the distance left is larger than that noise.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from linreg.base.arrays import Codes, Floats, Indices
-from linreg.base.kernels import vector_kernel
-from linreg.base.parallel import ordered_map
+from linreg.base.kernels import kernel_helper, vector_kernel
 from linreg.base.settings import Tuning
-from linreg.base.timing import cpu_seconds
+from linreg.base.timing import charge, cpu_seconds
 from linreg.solvers.coordinates import Coordinates
+from linreg.solvers.feed import Block, Feed
 from linreg.solvers.problem import Pace, Problem, Progress, Solution, UnsupportedError
-from linreg.terms.row_map import absorbed_codes
-from linreg.terms.rows import Rows
 
-_BLOCK_CELLS = 250_000
-_KEPT_CELLS = 8_000_000  # a table this small is mapped once, not once an epoch
-_LARGEST_COMMON_BATCH = 65_536
-
-Block = tuple[Floats, Codes, Floats, Floats]  # dense coordinates, absorbed codes, targets, weights
+_MANY_COEFFICIENTS = 200  # with fewer, a table is either quick or converges in a few epochs
 
 
 def descend(problem: Problem, tuning: Tuning, name: str) -> Solution:
     [(solution, _)] = descend_together(problem, [(name, tuning)])
     return solution
-
-
-def is_streamed(problem: Problem) -> bool:
-    """Whether every epoch reads and maps the rows anew, which costs more than its steps."""
-    return problem.moments.rows * (problem.factor.width + 3) > _KEPT_CELLS
 
 
 def descend_together(
@@ -51,8 +39,9 @@ def descend_together(
     tuning = jobs[0][1]
     space = Coordinates.of(tuning.precondition, problem.quadratic, problem.factor)
     descents = active = [_Descent(problem, space, *job) for job in jobs]
-    feed = _Feed(problem, space, tuning.seed, [each.batch for each in descents])
-    seconds = dict.fromkeys(descents, 0.0)
+    feed = Feed(problem, space, tuning, [each.batch for each in descents])
+    charge(feed.seconds)
+    seconds = dict.fromkeys(descents, feed.seconds)
     while active:
         ready = cpu_seconds()
         for block, order in feed.epoch():
@@ -67,39 +56,12 @@ def descend_together(
     return [(each.solution(), seconds[each]) for each in descents]
 
 
-class _Feed:
-    """The rows in the solvers' coordinates, in a new order each epoch."""
-
-    def __init__(self, problem: Problem, space: Coordinates, seed: int, batches: list[int]) -> None:
-        self._problem, self._space = problem, space
-        self._shuffler, self._random = problem.shuffler(seed), np.random.default_rng(seed)
-        self._kept: Block | None = None
-        batch = common if (common := math.lcm(*batches)) <= _LARGEST_COMMON_BATCH else max(batches)
-        self._block_rows = batch * max(1, max(512, _BLOCK_CELLS // (space.width + 1)) // batch)
-
-    def epoch(self) -> Iterator[tuple[Block, Indices]]:
-        if not is_streamed(self._problem):
-            self._kept = self._kept or _joined(list(self._shuffler.map(self._mapped)))
-            yield self._kept, self._random.permutation(len(self._kept[0]))
-            return
-        # The steps are sequential, but other cores can ready the next blocks meanwhile.
-        pieces = (
-            (rows, slice(start, stop) if order is None else order[start:stop])
-            for rows, order in self._shuffler.epoch(self._random)
-            for start in range(0, len(rows), self._block_rows)
-            for stop in [start + self._block_rows]
-        )
-        for block in ordered_map(lambda piece: self._mapped(piece[0][piece[1]]), pieces):
-            yield block, np.arange(len(block[0]))
-
-    def _mapped(self, rows: Rows) -> Block:
-        design, moments = self._problem.design, self._problem.moments
-        return (
-            self._space.row_map.dense(design, rows),
-            absorbed_codes(design, rows),
-            rows.target - self._space.target_origin,
-            rows.weight_column() * (moments.rows / moments.weight),
-        )
+def _tolerance(problem: Problem, size: int) -> float:
+    """Close enough that the coefficients are well within a standard error of the optimum."""
+    noise = size / problem.moments.rows  # the gap at one standard error
+    close = max(min(2e-5, 0.1 * noise), 1e-3 * noise if size > _MANY_COEFFICIENTS else 0)
+    # A shape's many coefficients make another epoch dear, and are not read one by one.
+    return min(close * (5 if problem.design.shape.bases else 1), 2e-4)
 
 
 class _Descent:
@@ -114,14 +76,10 @@ class _Descent:
         self._hold = 1 / 8
         if is_white and self._rate and problem.ridge:
             self._hold = 0.5 / min(space.curvature(problem.ridge), 1.0)
-        # Close enough that the coefficients are well within a standard error of the optimum.
-        # A shape's many coefficients make another epoch dear, and are not read one by one.
-        slack = 5 if problem.design.shape.bases else 1
-        self.progress = Progress(problem, name, tolerance=slack * min(2e-5, 0.1 * size / count))
-        self._theta, self._least_clock = (
-            space.start(),
-            1.5 * (self.batch * space.width + len(space.scales)),
-        )
+        self.progress = Progress(problem, name, _tolerance(problem, size))
+        self._theta = space.start()
+        self._least_clock = 1.5 * (len(self._theta) + 2 * (self.batch - 1))
+        self._pull, self._held = self._theta[:0], 0  # the penalty's gradient, and for how many rows
         self._epoch, self._caution, self._least, self._gained = 0, 1.0, np.inf, 0
         self.progress.record(self._point(), 0)
         self._begin()
@@ -137,7 +95,7 @@ class _Descent:
         # Noise leaves a gap of size / t within an epoch, and (count · size)² / t⁴ at its end.
         quiet = min(self._size / before, (self._count * self._size) ** 0.5 / before**0.25)
         self._clock = self._next_look = self._least_clock + self._caution * quiet
-        self._done = 0
+        self._done = self._held = 0
 
     def take(self, block: Block, order: Indices) -> None:
         """Steps through some of an epoch's rows, and looks at the gap now and then."""
@@ -149,7 +107,7 @@ class _Descent:
                 if progress.status == "diverged":
                     return
                 if progress.gap > 20 * size / self._clock and done < count / 2:
-                    self._clock = self._least_clock + size / progress.gap
+                    self._clock, self._held = self._least_clock + size / progress.gap, 0
                 self._next_look = done + max(self._clock, done / 4)
 
     def goes_on(self) -> bool:
@@ -184,20 +142,31 @@ class _Descent:
                 if is_penalised
                 else max(span, 256, self._done * bool(self._rate) / 4)
             )
-            run = order[start : start + self.batch * max(1, int(min(length, 2**40) // self.batch))]
-            pull = self._theta[:0]
-            if is_penalised:
-                pull = space.pull(problem.ridge.gradient(self._point()))
+            if self._held <= 0 or not is_penalised:
+                self._held = self.batch * max(1, int(min(length, 2**40) // self.batch))
+                if is_penalised:
+                    self._pull = space.pull(problem.ridge.gradient(self._point()))
+            run = order[start : start + self._held]
             pace = self.batch, self._rate, self._clock, self._curvature
-            _descend(*block, run, space.scales, self._theta, pull, *pace)
+            _descend(*block, run, space.scales, self._theta, self._pull, *pace)
             self._clock += len(run)
+            self._held -= len(run)
             start += len(run)
             yield len(run)
 
 
-def _joined(blocks: list[Block]) -> Block:
-    dense, code, target, weights = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-    return dense, code, target, weights
+@kernel_helper
+def _squared_sum(dense: Floats, rows: Indices, factors: Floats, total: Floats) -> float:
+    """The squared length of a sum of multiples of rows. `total` is room for that sum."""
+    total[:] = 0.0
+    for at in range(len(rows)):
+        row, factor = dense[rows[at]], factors[at]
+        for column in range(len(total)):
+            total[column] += factor * row[column]
+    squares = 0.0
+    for column in range(len(total)):
+        squares += total[column] * total[column]
+    return squares
 
 
 @vector_kernel
@@ -218,11 +187,12 @@ def _descend(
     """`pull` is the penalty's gradient, or empty. A `rate` of zero follows the clock."""
     width = dense.shape[1]
     slopes, levels, residuals = theta[:width], theta[width:], np.empty(batch)
+    total = np.empty(width)
     # The penalty reaches an absorbed level only when that is next used, to keep steps sparse.
     travelled, caught_up = 0.0, np.zeros(len(levels) if len(pull) else 0)
     for start in range(0, len(order), batch):
         count = min(batch, len(order) - start)
-        length, rarest = 0.0, 0.0
+        length, weight, rarest, misfit = 0.0, 0.0, 0.0, 1e-300
         for at in range(count):
             row = np.uint64(order[start + at])  # unsigned, which spares each use a check
             own = code[row]
@@ -234,10 +204,16 @@ def _descend(
                 fitted += dense[row, column] * slopes[column]
                 squares += dense[row, column] * dense[row, column]
             residuals[at] = weights[row] * (fitted - target[row])
-            length += weights[row] * (squares + 1)
+            length += weights[row] * squares
+            weight += weights[row]
+            misfit += residuals[at] * (fitted - target[row])
             rarest = max(rarest, weights[row] * scales[own] ** 2)
         # However rare or extreme its rows are, a batch must not overshoot their own fit.
-        step = rate / count if rate else 1 / max(curvature * (clock + start), length + rarest)
+        # Rows in many dimensions hardly align, so their summed length is only a quick bound.
+        slowness = curvature * (clock + start)
+        if count > 1 and not rate and length + weight + rarest > slowness:
+            length = _squared_sum(dense, order[start : start + count], residuals, total) / misfit
+        step = rate / count if rate else 1 / max(slowness, length + weight + rarest)
         for at in range(count):
             row, push = np.uint64(order[start + at]), step * residuals[at]
             for column in range(width):

@@ -10,6 +10,8 @@ from linreg.base.kernels import kernel
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
 
+_PANEL = 256  # columns of a triangular matrix that are multiplied at once
+
 
 class RowMap(Struct, dict=True):
     """Maps a row to dense coordinates and one sparse one: its absorbed level's.
@@ -24,14 +26,35 @@ class RowMap(Struct, dict=True):
     def _tables(self) -> list[tuple[Floats, Indices]]:
         return []
 
+    @cached_property
+    def _orders(self) -> list[tuple[Indices, list[Floats]]]:
+        return []
+
+    def _times(self, columns: Floats) -> Floats:
+        """A whitening is triangular in some order of its rows, which saves half of the work."""
+        matrix = self.matrix[: columns.shape[1]]
+        if min(*matrix.shape, len(columns)) <= 2 * _PANEL:
+            return columns @ matrix
+        starts = range(0, matrix.shape[1], _PANEL)
+        if not self._orders:
+            leading = _leading_zeros(matrix)
+            order = leading.argsort(kind="stable")
+            used = (order[: np.count_nonzero(leading < at + _PANEL)] for at in starts)
+            panels = [matrix[its, at : at + _PANEL] for at, its in zip(starts, used, strict=True)]
+            self._orders.append((order, panels))
+        order, panels = self._orders[0]
+        columns = columns.take(order, 1) if columns.flags.c_contiguous else columns.T[order].T
+        mapped = np.empty((len(columns), matrix.shape[1]))
+        for at, panel in zip(starts, panels, strict=True):
+            np.matmul(columns[:, : len(panel)], panel, out=mapped[:, at : at + _PANEL])
+        return mapped
+
     def dense(self, design: Design, rows: Rows) -> Floats:
-        mapped = design.matrix(rows, design.fills) @ self.matrix[: design.bias + 1]
+        mapped = self._times(design.matrix(rows, design.fills))
         if design.size > design.bias + 1:
             if not self._tables:
                 table = design.slot_table(self.matrix)
-                # A whitening is triangular, so half of the table need not be read.
-                leading = (np.cumsum(table != 0, axis=1) == 0).sum(axis=1)
-                self._tables.append((table, leading // 8 * 8))
+                self._tables.append((table, _leading_zeros(table) // 8 * 8))
             _add_slot_rows(mapped, *self._tables[0], *design.entries(rows))
         return mapped
 
@@ -55,6 +78,10 @@ class RowMap(Struct, dict=True):
             pull += (1 - pull) * shares * self.absorbed_scales[start + rows.codes[at]] ** 2
             start += design.level_counts[at]
         return pull
+
+
+def _leading_zeros(matrix: Floats) -> Indices:
+    return np.asarray(np.column_stack([matrix != 0, np.ones(len(matrix), bool)]).argmax(axis=1))
 
 
 def absorbed_codes(design: Design, rows: Rows) -> Codes:

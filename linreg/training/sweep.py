@@ -17,8 +17,9 @@ from linreg.base.parallel import checkpoint, ordered_map, single_threaded_blas
 from linreg.base.settings import Roles, Tuning
 from linreg.features import Prepared, prepare, with_objective
 from linreg.fitting import Fit
+from linreg.solvers.feed import is_streamed
 from linreg.solvers.problem import Solution, Status, Step, UnsupportedError
-from linreg.solvers.stochastic import descend_together, is_streamed
+from linreg.solvers.stochastic import descend_together
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import Ingested, ingest
 from linreg.training.grid import Combination, Grid

@@ -96,6 +96,25 @@ def test_out_of_core_solvers_cope_with_a_sorted_file(solver, small_batches):
     assert fit(path, "--solver", solver).json == result
 
 
+@pytest.mark.parametrize("solver", ["sgd", "minibatch"])
+@pytest.mark.parametrize("l2", [0, 0.01])
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_wide_table_takes_few_epochs(solver, l2, is_streamed, request):
+    if is_streamed:
+        request.getfixturevalue("small_batches")
+    X, y = problem(3000, 600)
+    X = X + X[:, :1] + 0.9 * np.roll(X, 1, axis=1)
+    X = (X - X.mean(0)) / X.std(0)
+
+    def loss(model):
+        return np.mean((model.predict(X) - y) ** 2) + l2 * model.coef_ @ model.coef_
+
+    model = LinearRegression(solver, l2=l2).fit(X, y)
+    assert model.status_ == "converged"
+    assert model.fit_.last.passes <= 25
+    assert loss(model) / loss(Ridge(alpha=l2 * len(y)).fit(X, y)) - 1 < 2e-4
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("solver", "batch"), [("gd", 100), ("sgd", 1), ("minibatch", 32)])
 def test_textbook_steps(solver, batch):

@@ -42,8 +42,8 @@ def test_each_run_is_what_a_comparison_with_its_options_gives(over, options):
 
 @pytest.mark.parametrize("l2", [0, 0.3])
 def test_solvers_that_share_their_epochs_end_where_each_would_alone(monkeypatch, l2):
-    monkeypatch.setattr("linreg.solvers.stochastic._KEPT_CELLS", 0)
-    monkeypatch.setattr("linreg.solvers.stochastic._BLOCK_CELLS", 0)
+    monkeypatch.setattr("linreg.solvers.feed._KEPT_CELLS", 0)
+    monkeypatch.setattr("linreg.solvers.feed._BLOCK_CELLS", 0)
     path, options = save(houses(3000)), {"shape": "linear", "max_epochs": 3, "l2": l2}
     result = swept(
         path,
