@@ -149,8 +149,9 @@ def _told(event: Event) -> str:
         "rollback": f"{event.by} rolled back from {before} to {version}.",
         "moved": f"someone chose {version}{instead}.",
     }.get(event.action, f"{version} was {event.action}.")
-    is_given = event.reason and event.action in ("promote", "rollback")
-    return f"{what} {'Reason: ' * bool(is_given)}{event.reason}".strip()
+    if event.reason and event.action in ("promote", "rollback"):
+        return f"{what} Reason: {event.reason}{'.' * (event.reason[-1] not in '.!?')}"
+    return f"{what} {event.reason}".strip()
 
 
 def stamped(page: str, serving: Serving, version: int | None) -> str:

@@ -6,12 +6,13 @@ import math
 import re
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from mlflow.entities import Run
 
 from linreg.base.errors import InputError, ServiceError
 from linreg.base.storage import write_atomically
-from linreg.report.history import Life, Outlines, PastRun, Serving, stamped
+from linreg.report.history import Life, Outlines, PastRun, Serving, history_page, stamped
 from linreg.training.succession import Event
 from linreg_tasks import watching
 from linreg_tasks.experiment import COEFFICIENTS, EFFECTS
@@ -34,6 +35,10 @@ def recalled(registry: Registry, runs: Sequence[Run] | None = None) -> Life:
     rmse = registry.version(now.champion).tags.get("test_rmse") if now.champion else None
     stale = watching.staleness(registry, nights)
     return Life(now, list(map(_past, runs)), nights, stale, float(rmse) if rmse else None)
+
+
+def history_file(registry: Registry) -> Path:
+    return registry.experiment.store.workspace.folder("reports") / f"{registry.name}-history.html"
 
 
 def version_of(run: Run) -> int | None:
@@ -78,3 +83,5 @@ def restamp(registry: Registry, event: Event) -> None:
             files = store.artifacts(run.info.artifact_uri)
             if page := files.read(REPORT):
                 files.write(REPORT, stamped(page.decode(), now, version_of(run)).encode())
+        if (history := history_file(registry)).exists():
+            write_atomically(history, history_page(recalled(registry)).encode())

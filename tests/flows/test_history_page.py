@@ -27,7 +27,8 @@ def test_pages_say_which_version_serves_and_why(api):
     blocked = quick("days", "--exclude", "date")
     assert blocked.status == 3
     assert all(f"--accept {file}" in blocked.json["reason"] for file in files)
-    page = Path(linreg("history", "price", "--json").json["report"]).read_text()
+    history = Path(linreg("history", "price", "--json").json["report"])
+    page = history.read_text()
     for told in (
         "Version 1 serves, and is held",
         "rolled back from version 2 to version 1",
@@ -42,6 +43,7 @@ def test_pages_say_which_version_serves_and_why(api):
     linreg("promote", "price", 2)
     top = Path(second["report"]).read_text().partition("<h1>")[0]
     assert "Version 2 serves" in top and "Version 1 serves" not in top
+    assert "<h2>Version 2 serves</h2>" in history.read_text()
 
 
 def test_a_page_names_its_version_also_after_one_was_deleted(api):

@@ -52,7 +52,7 @@ def history(name: str, output: Path | None, as_json: bool) -> None:
     serving, stale = past.serving, past.stale
     champion, held, events = serving.champion, serving.is_held, serving.events
     live = list(map(results.live, past.nights))
-    output = output or Workspace.here().folder("reports") / f"{name}-history.html"
+    output = output or life.history_file(registry)
     write_atomically(output, history_page(past).encode())
     versions: list[dict[str, Any]] = [
         {
