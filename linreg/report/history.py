@@ -63,7 +63,9 @@ class Outlines(msgspec.Struct):
             kind = effect.kind + " of dates" * isinstance(effect.values[0], str) * (
                 effect.kind != "levels"
             )
-            found.append(Outline(name, kind, round(shares[effect.column], 4), list(values), sizes))
+            found.append(
+                Outline(name, kind, round(float(shares[effect.column]), 4), list(values), sizes)
+            )
         return cls(columns.target_scale(model.design), found)
 
     def to_text(self) -> str:

@@ -8,6 +8,7 @@ import pytest
 import linreg
 from linreg.model import interactions
 from linreg.report.formatting import printable, shortened, spreadsheet_text
+from linreg.report.history import Outlines
 from linreg.report.pages import run_page
 from linreg.report.scales import Scale
 from linreg.training.gate import decide
@@ -177,3 +178,10 @@ def test_any_values_fit_their_axis(kind, seed):
     shares = scale.shares([*values, *(value for value, _ in scale.ticks)])
     assert ((shares > -1e-6) & (shares < 1 + 1e-6)).all()
     assert len({label for _, label in scale.ticks}) == len(scale.ticks) <= 6
+
+
+@pytest.mark.parametrize("options", [{"by": "city"}, {"by": "rooms"}, {"time": "date"}])
+def test_a_runs_effects_fit_in_a_tag_and_come_back(options):
+    outlines = Outlines.of(linreg.compare(houses(), "price", solvers=["analytic"], **options).model)
+    assert outlines.effects[0].term == "area" and len(text := outlines.to_text()) < 5000
+    assert Outlines.from_text(text) == outlines
