@@ -6,8 +6,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test test-slow lint bench
 
 demo: $(VENV)/.runs
-	$(BIN)/linreg train data/nyc_flights.csv --target arr_delay \
-		--features dep_delay,distance,hour,carrier,origin
+	$(BIN)/linreg train data/nyc_flights.csv --target arr_delay --exclude arr_time,air_time
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
