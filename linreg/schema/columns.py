@@ -101,6 +101,8 @@ def typed(chunk: Chunk, column: Column, *, strict: bool = True) -> pa.Array:
         raise no_such_column(column.name, chunk.header, chunk.origin)
     if cells is None or (not strict and not is_flat(cells.type)):
         cells = pa.nulls(len(chunk.table), pa.string())
+    if column.kind in ("number", "boolean") and cells.type == pa.float64() and not form.missing:
+        return cells
     if not is_flat(cells.type):
         raise InputError(
             f"{chunk.origin}: column {quoted(column.name)} holds {cells.type}, "
@@ -137,8 +139,6 @@ def is_flat(kind: pa.DataType) -> bool:
 
 def _numbers(cells: pa.Array, column: Column, decimal: str | None) -> Typed:
     form = column.format
-    if cells.type == pa.float64() and not form.missing:
-        return cells, None
     if pa.types.is_duration(cells.type):
         return pc.divide(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6), None
     if is_text(cells.type) or pa.types.is_temporal(cells.type):

@@ -58,9 +58,9 @@ class SettlingReader:
         partitions: Sequence[Partition],
         options: Reading,
     ) -> None:
-        self._columns = {
-            each.name: replace(each, format=each.format.overruled(options)) for each in columns
-        }
+        if options != Reading():
+            columns = [replace(each, format=each.format.overruled(options)) for each in columns]
+        self._columns = {each.name: each for each in columns}
         self._required, self._partitions, self._options = required, partitions, options
         self._settled: set[str] = set()
         self._lock = threading.Lock()

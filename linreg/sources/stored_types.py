@@ -60,7 +60,9 @@ def _pandas_notes(schema: pa.Schema) -> dict[str, Any]:
 
 
 def _conversion(field: pa.Field, note: dict[str, Any]) -> Conversion | None:
-    kind, tags = field.type, field.metadata or {}
+    if (kind := field.type) == pa.float64():
+        return None
+    tags = field.metadata or {}
     is_category = pa.types.is_dictionary(kind)
     values = kind.value_type if is_category else kind
     # An extension is a type only once its library is imported; until then it is a tag.

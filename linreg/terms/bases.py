@@ -5,7 +5,7 @@ An axis's tag and the order of its fields are how a model file stores it.
 
 import math
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from linreg.base.arrays import Codes, Floats
 
 # How firmly a curve is pulled to zero, against how firmly it is kept level.
 _PULL_TO_ZERO = 4.0
-# Up to this many, counting the knots below each value is quicker than a binary search.
+# For fewer knots and more values than this, counting is quicker than a binary search.
 _COUNTED_KNOTS = 200
 
 
@@ -26,7 +26,7 @@ class Entries(NamedTuple):
     loads: Floats
 
 
-class Curve(Struct, frozen=True, array_like=True, tag="curve"):
+class Curve(Struct, frozen=True, array_like=True, dict=True, tag="curve"):
     """Straight between knots, level beyond the ends, and zero where the number is missing.
 
     If it is not `joined`, the number is a code: a value that is no knot counts as missing.
@@ -36,20 +36,23 @@ class Curve(Struct, frozen=True, array_like=True, tag="curve"):
     knots: tuple[float, ...]
     joined: bool = True
 
+    @cached_property
+    def _knots_and_steps(self) -> tuple[Floats, Floats]:
+        return np.array(self.knots), np.diff(self.knots)
+
     def entries(self, values: Floats) -> Entries:
-        knots, values = np.array(self.knots), np.ascontiguousarray(values)
+        (knots, steps), values = self._knots_and_steps, np.ascontiguousarray(values)
         slots, loads = np.empty((2, len(values)), np.int32), np.empty((2, len(values)))
-        if len(knots) > _COUNTED_KNOTS:
-            left = np.searchsorted(knots[1:-1], values, "right")
+        if len(knots) > _COUNTED_KNOTS or len(values) < _COUNTED_KNOTS:
+            left = knots[1:-1].searchsorted(values, "right")
         else:
             below = (values >= knots[1:-1, None]).view(np.uint8)
             left = below.sum(axis=0, dtype=np.uint8).astype(np.intp)
         slots[0], slots[1] = left, left + 1
         if not self.joined:
             return Entries(slots, np.equal(knots.take(slots), values, out=loads))
-        np.subtract(values, knots.take(left), out=loads[1])
-        (loads[1] / (knots[1:] - knots[:-1]).take(left)).clip(0, 1, out=loads[1])
-        np.subtract(1, loads[1], out=loads[0])
+        share = (values - knots.take(left)) / steps.take(left)
+        np.subtract(1, np.minimum(np.maximum(share, 0, out=share), 1, out=loads[1]), out=loads[0])
         return Entries(slots, np.fmax(loads, 0, out=loads))
 
 

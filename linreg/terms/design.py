@@ -241,11 +241,15 @@ class Design(Struct, dict=True):
             np.where(is_limited & (above > _LONG_TAIL * below), self.high + span, np.inf),
         )
 
+    @cached_property
+    def _limited(self) -> Indices:
+        return np.flatnonzero(np.isfinite(self.reach).any(axis=0))
+
     def held(self, rows: Rows) -> Rows:
         """The rows with each number within its reach."""
-        least, most = self.reach
-        limited = np.flatnonzero(np.isfinite(least) | np.isfinite(most))
-        values = rows.numbers[:, limited]
+        if not len(limited := self._limited):
+            return rows
+        (least, most), values = self.reach, rows.numbers[:, limited]
         if not ((values < least[limited]) | (values > most[limited])).any():
             return rows
         return replace(rows, values=np.clip(rows.numbers, least, most))
@@ -306,7 +310,11 @@ class Design(Struct, dict=True):
         slots, loads = all_entries(
             bases, rows.columns if bases else (), rows.codes, self.level_counts
         )
-        return Entries(self._in_table(slots, entry_blocks(bases, len(self.levels))[:, None]), loads)
+        return Entries(self._in_table(slots, self._entry_blocks), loads)
+
+    @cached_property
+    def _entry_blocks(self) -> Codes:
+        return entry_blocks(self.shape.bases, len(self.levels))[:, None]
 
     def places(self, levels: Sequence[pa.Array]) -> Codes:
         """The place in `slot_table` of each slot of a summary that has these levels."""
@@ -330,14 +338,14 @@ class Design(Struct, dict=True):
         averages = [
             self.shares_of(at) @ coefficients[self.block(at)] for at in range(len(self.levels))
         ]
+        zero = np.zeros(coefficients.shape[1:])
         for basis, block in self.bases():
-            shares = (
-                np.zeros(block.stop - block.start)
-                if basis.tension
-                else self.shares_of(*basis.categories)
+            averages.append(
+                zero if basis.tension else self.shares_of(*basis.categories) @ coefficients[block]
             )
-            averages.append(shares @ coefficients[block])
-        return np.concatenate([coefficients[self.offsets[0] :], *(each[None] for each in averages)])
+        return np.concatenate(
+            [coefficients[self.offsets[0] :], np.reshape(averages, (len(averages), *zero.shape))]
+        )
 
     def matrix(self, rows: Rows, origin: Floats | None = None) -> Floats:
         """The dense columns: filled numbers less `origin`, indicators, and the appended bias."""

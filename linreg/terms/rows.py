@@ -92,7 +92,8 @@ def build_rows(
     """Evaluates the terms on typed columns. The target is left missing."""
     count, cells = len(chunk.table), Cells(table, chunk.where)
     with np.errstate(over="ignore", invalid="ignore"):
-        columns = [np.require(term.node.numbers(cells), np.float64, ["C", "A"]) for term in numbers]
+        columns = [np.ascontiguousarray(term.node.numbers(cells), np.float64) for term in numbers]
+    columns = [each if each.flags.aligned else each.copy() for each in columns]
     codes = np.empty((len(categories), count), np.int32)
     crossed = [term.node.levels(cells) for term in categories]
     for index, column in enumerate(crossed):
@@ -108,9 +109,8 @@ def refuse_huge_numbers(rows: Rows, terms: Sequence[Term], chunk: Chunk) -> None
 
 
 def refuse_huge(values: Floats, name: str, chunk: Chunk) -> None:
-    with np.errstate(over="ignore", invalid="ignore"):
-        if values @ values < limits.LARGEST_VALUE:  # the quickest proof that all is well
-            return
+    if np.vdot(values, values) < limits.LARGEST_VALUE:  # the quickest proof that all is well
+        return
     if (bad := np.flatnonzero(np.abs(values) > limits.LARGEST_VALUE)).size:
         value = values[bad[0]]
         cause = "no model can fit an infinity" if np.isinf(value) else "the limit is 1e140"
