@@ -16,6 +16,7 @@ from mlflow import MlflowClient
 from support import free_port, houses, linreg, save
 
 BIN = Path(sys.executable).parent
+SECRET = "hunter2secret"
 
 
 def train(data="table.csv", *options, target="price"):

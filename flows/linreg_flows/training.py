@@ -72,7 +72,7 @@ class TrainingFlow(Flow[..., dict[str, Any]]):
             on_failure=[_stay_cancelled, _print_scheduled_outcome],
         )
 
-    def with_options(self, **options: Any) -> "TrainingFlow":  # type: ignore[override]
+    def with_options(self, **options: Any) -> "TrainingFlow":
         """Prefect's own copy is a plain flow, which would store frames and credentials."""
         flow = copy.copy(self)
         vars(flow).update(vars(super().with_options(**options)))

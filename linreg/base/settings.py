@@ -13,6 +13,7 @@ Strength = Annotated[float, Meta(ge=0, le=1e300)] | Literal["auto"]
 Names = tuple[str, ...]
 
 _DAYS_PER_UNIT = {"h": 1 / 24, "d": 1.0, "w": 7.0, "mo": 30.4375, "y": 365.25}
+_MOST_YEARS = 100_000
 
 
 def option(text: str, value: str = "") -> Meta:
@@ -215,6 +216,8 @@ def days(span: str) -> float:
     """The length of a span such as 12h, 7d, 4w, 6mo or 2y."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdwy]|mo)", span.strip().lower())
     length = float(match[1]) * _DAYS_PER_UNIT[match[2]] if match else 0.0
-    if not 0 < length < math.inf:
+    if not length:
         raise InputError(f"{quoted(span)} is not a span of time; write one like 12h, 7d, 4w or 6mo")
+    if length > _MOST_YEARS * _DAYS_PER_UNIT["y"]:
+        raise InputError(f"the span {quoted(span)} is past the limit of {_MOST_YEARS:,} years")
     return length

@@ -56,9 +56,11 @@ def _decode(kind: Any, value: Any) -> Any:
     if kind is pa.Array and isinstance(value, list):
         return pa.array(value, pa.string())
     if kind is pa.Array or kind is pa.Table:
-        table = pa.ipc.open_stream(value).read_all()
+        table = pa.ipc.open_stream(pa.py_buffer(value)).read_all()  # text would be taken as a path
         return table if kind is pa.Table else table.column(0).combine_chunks()
     dtype, shape, data = value
+    if not isinstance(dtype, str) or np.dtype(dtype).kind not in "biuf" or isinstance(data, int):
+        raise ValueError("not an array of numbers")
     if isinstance(data, list):
         return np.array(data, dtype).reshape(shape)
     raw = base64.b64decode(data) if isinstance(data, str) else data

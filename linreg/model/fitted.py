@@ -251,18 +251,20 @@ class Model(Struct):
     @classmethod
     def _restored(cls, stored: StoredModel) -> "Model":
         model = cls(stored.solver, stored.design.restored(), stored.coefficients)
-        if len(model.estimates) != model.design.size:
+        if model.estimates.shape != (model.design.size,) or model.estimates.dtype != float:
             raise ValueError("its coefficients do not match its terms")
         model.response = Response(*stored.response) if stored.response else None
         if stored.uncertainty:
             matrix, scales, *figures = astuple(stored.uncertainty)
             whitening = None if matrix is None else RowMap(matrix, scales)
             model.uncertainty = Uncertainty(whitening, *figures)
+            if model.uncertainty.standard_errors.shape != model.estimates.shape:
+                raise ValueError("its standard errors do not match its terms")
         if stored.calibration:
             stored.calibration.check(model.design)
             model.calibration = Deferred(stored.calibration)
         if stored.explanation:
-            if len(stored.explanation.means) != model.design.size:
+            if stored.explanation.means.shape != model.estimates.shape:
                 raise ValueError("its explanation does not match its terms")
             model.explained = Deferred(stored.explanation)
         if stored.groups:

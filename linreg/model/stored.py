@@ -19,9 +19,20 @@ from linreg.model.explanation import Explanation
 from linreg.model.groups import Groups
 from linreg.schema.column_format import ColumnFormat
 from linreg.schema.columns import Column, Kind
-from linreg.terms.bases import Basis
+from linreg.terms.bases import Axis, Basis, Levels, Line
 from linreg.terms.design import Design
-from linreg.terms.nodes import Crossing, Product, Term, Within
+from linreg.terms.nodes import (
+    CALENDAR,
+    CALENDAR_NUMBERS,
+    NUMERIC,
+    Crossing,
+    Factor,
+    Input,
+    Power,
+    Product,
+    Term,
+    Within,
+)
 from linreg.terms.shape import LEFT_OUT, Shape
 
 
@@ -120,7 +131,51 @@ class StoredDesign(Struct):
             design.floor,
         )
 
+    def _check(self) -> None:
+        """Raises `ValueError` unless its parts refer to each other rightly."""
+        columns, shape = {column.name: column for column in self.columns}, self.shape
+        numbers, categories = range(len(self.numbers)), range(len(self.categories))
+
+        def reads(factor: Factor, *, as_levels: bool) -> bool:
+            column = columns.get(next(factor.columns()))
+            if isinstance(factor, Power):
+                return not as_levels and reads(factor.of, as_levels=False)
+            if column is None or isinstance(factor, Input):
+                return column is not None and (column.kind == "category") == as_levels
+            if factor.function in (CALENDAR if as_levels else CALENDAR_NUMBERS):
+                return column.on_calendar and column.kind == "date"
+            return (
+                factor.function in NUMERIC and not as_levels and reads(factor.of, as_levels=False)
+            )
+
+        def is_whole(node: Product | Crossing | Within) -> bool:
+            if isinstance(node, Within):
+                return is_whole(node.number) and is_whole(node.category)
+            as_levels = isinstance(node, Crossing)
+            return bool(node.factors) and all(reads(f, as_levels=as_levels) for f in node.factors)
+
+        def fits(axis: Axis) -> bool:
+            if isinstance(axis, Levels):
+                return axis.category in categories
+            if isinstance(axis, Line):
+                return axis.number in numbers and axis.scale != 0
+            return axis.number in numbers and len(axis.knots) > 1 and min(np.diff(axis.knots)) >= 0
+
+        if not (
+            all(is_whole(term.expression) for term in self.numbers)
+            and all(is_whole(term.expression) for term in self.categories)
+            and all(len(term.levels) == len(term.shares) > 0 for term in self.categories)
+            and not any(term.levels.null_count for term in self.categories)
+            and all(basis.axes and all(map(fits, basis.axes)) for basis in shape.bases)
+            and all(basis.tension or len(basis.categories) == 1 for basis in shape.bases)
+            and {len(shape.slope_ridges), len(shape.missing_ridges)} <= {0, len(numbers)}
+            and len(shape.category_ridges) in (0, len(categories))
+            and self.by in (None, *categories)
+        ):
+            raise ValueError("its terms do not match its columns")
+
     def restored(self) -> Design:
+        self._check()
         ranges = np.array([(each.fill, each.low, each.high) for each in self.numbers])
         fills, low, high = ranges.reshape(-1, 3).T.copy()
         return Design(

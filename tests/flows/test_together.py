@@ -15,7 +15,7 @@ from support import linreg
 
 
 def sales(first, last):
-    """Each store has its own level and its own answer to the price, and all are busy at weekends."""
+    """Each store has its own level and answer to the price. All are busy at weekends."""
     random = np.random.default_rng(first)
     day, store = np.divmod(np.arange(8 * first, 8 * last), 8)
     date, price = (

@@ -117,3 +117,12 @@ def test_one_long_text_shared_by_many_cells():
         for name, content in members.items():
             archive.writestr(name, content)
     assert "unpacks to 1,8" in fit("t.xlsx").error
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize(("separator", "filler"), [(" ", " "), (",", "0")])
+def test_a_long_run_of_one_character_is_searched_once(separator, filler):
+    rows = [f'"{at % 3}"{separator}{at % 5}{separator}{at}' for at in range(20)]
+    rows[9] = f'"{filler * 4_000_000}x"{separator}1{separator}1'
+    head = separator.join(['"shop"', '"rooms"', '"price"'])
+    assert fit(write("\n".join([head, *rows])), "--exclude", "shop").json["rows"] == 20

@@ -22,7 +22,7 @@ from linreg.sources.formats.dialect import Dialect, decode, find_dialect, is_bla
 from linreg.sources.formats.notes import without_notes
 
 _LEVELS = pa.dictionary(pa.int32(), pa.string())
-_SCREENED_BYTES = 2**17
+_SCREENED_BYTES, _MOST_DIGITS = 2**17, 32
 
 
 def read(open_stream: Callable[[], Any], label: str, request: Request) -> Iterator[PendingChunk]:
@@ -199,14 +199,18 @@ def _has_padded_digits(data: bytes, separator: str) -> bool:
 
     for start in range(0, len(data), _SCREENED_BYTES):
         # Pieces fit in the cache, and overlap by more than a field of digits that is a number.
-        piece = data[max(start - 1, 0) : start + _SCREENED_BYTES + 32]
+        piece = data[max(start - 1, 0) : start + _SCREENED_BYTES + _MOST_DIGITS]
         text = np.frombuffer(b"".join((b"" if start else b"\n", piece, b"\n")), np.uint8)
         ends = (
             np.flatnonzero(is_edge(text[:-2]) & (text[1:-1] == ord("0")) & is_digit(text[2:])) + 3
         )
         ends = ends[ends < _SCREENED_BYTES + 4]
-        while len(ends):
+        for _ in range(_MOST_DIGITS):
+            if not len(ends):
+                break
             if is_edge(text[ends]).any():
                 return True
             ends = ends[is_digit(text[ends])] + 1
+        if len(ends):
+            return True
     return False

@@ -44,7 +44,9 @@ def decode(data: bytes, label: str, lines_before: int = 0) -> str:
 
 def records(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Each record's fields, with the number of lines read by its end."""
-    is_spaced = ' "' in text and bool(re.search(f'[\r\n{re.escape(separator)}] +"', "\n" + text))
+    spaces = " " if separator == " " else " +"  # a run of separators is not searched from each
+    spaced_quote = f'[\r\n{re.escape(separator)}]{spaces}"'
+    is_spaced = ' "' in text and bool(re.search(spaced_quote, "\n" + text))
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=is_spaced, strict=strict)
     return ((reader.line_num, fields) for fields in reader)
