@@ -76,7 +76,7 @@ def test_four_runs_at_once_in_a_new_workspace(embedded_api):
         results = [finished(child) for child in (a, b, c, d)]
     assert sorted(result["decision"] for result in results) == ["promoted", *["unchanged"] * 3]
     with embedded_api() as api:
-        assert [task["state_type"] for task in read_prefect(api, "task_runs")] == ["COMPLETED"] * 48
+        assert [task["state_type"] for task in read_prefect(api, "task_runs")] == ["COMPLETED"] * 56
 
 
 # A process that kills itself as the named function returns.
@@ -190,4 +190,4 @@ def test_the_flow_brings_its_own_server_to_a_script(workspace, embedded_api):
     with process("-c", code, program="python") as child:
         assert finished(child)["version"] == 1
     with embedded_api() as api:
-        assert [task["state_type"] for task in read_prefect(api, "task_runs")] == ["COMPLETED"] * 12
+        assert [task["state_type"] for task in read_prefect(api, "task_runs")] == ["COMPLETED"] * 14
