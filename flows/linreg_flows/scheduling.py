@@ -73,15 +73,15 @@ def deployment_for(
             f"{quoted(when.timezone)} is not a schedule; "
             "write one like --cron '0 2 * * *' --timezone Europe/Paris"
         ) from None
+    # `serve` itself cancels the schedule's own runs, and lets the others wait.
+    on_overlap = ConcurrencyLimitStrategy("CANCEL_NEW" if when.work_pool else "ENQUEUE")
     deployment = RunnerDeployment.from_flow(
         train,
         name=settings.name,
         schedule=Cron(when.cron, timezone=when.timezone),
         parameters={"data": data, **form.filled_in(options)},
         enforce_parameter_schema=False,  # a caller may also spell an option as its flag does
-        concurrency_limit=ConcurrencyLimitConfig(
-            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
-        ),
+        concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=on_overlap),
         work_pool_name=when.work_pool,
         tags=[] if when.work_pool else [housekeeping.scheduler_tag()],
         entrypoint_type=EntrypointType.MODULE_PATH,
