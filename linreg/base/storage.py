@@ -5,8 +5,10 @@ import errno
 import os
 import re
 import secrets
+import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +22,7 @@ from linreg.base.errors import InputError, quoted
 T = TypeVar("T")
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ABANDONED_SECONDS = 6 * 3600
 _PLAIN_TYPES = {
     "int": "a whole number",
     "float": "a number",
@@ -112,6 +115,11 @@ def writing(place: Path | str, scratch: Path | None = None) -> Iterator[None]:
         raise
 
 
+def writing_scratch() -> AbstractContextManager[None]:
+    """Around writes to a file in the system's temporary folder."""
+    return writing(f"a scratch file in {tempfile.gettempdir()} (TMPDIR moves it)")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that takes the place of `path` only if the block succeeds."""
@@ -122,7 +130,7 @@ def replacing(path: Path) -> Iterator[Path]:
     path = path.resolve()
     if path.is_dir() or not os.access(path.parent, os.W_OK):
         raise InputError(f"cannot write {path}: it must be a file in an existing, writable folder")
-    scratch = path.with_name(f".{secrets.token_hex(6)}.tmp")
+    scratch = _scratch(path, secrets.token_hex(6))
     try:
         with writing(path, scratch):
             if path.exists():
@@ -131,6 +139,19 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _scratch(path: Path, token: str) -> Path:
+    return path.with_name(f".{xxhash.xxh32_hexdigest(os.fsencode(path.name))}-{token}.tmp")
+
+
+def remove_abandoned(path: Path) -> None:
+    """Removes what writers of this path left when they were killed."""
+    pattern = _scratch(path.resolve(), "*")
+    with suppress(OSError):
+        for scratch in pattern.parent.glob(pattern.name):
+            if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
+                scratch.unlink()
 
 
 def write_atomically(path: Path, data: bytes) -> None:

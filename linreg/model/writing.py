@@ -15,7 +15,7 @@ import pyarrow.csv as pacsv
 
 from linreg.base.errors import InputError, quoted
 from linreg.base.parallel import ordered_map
-from linreg.base.storage import replacing
+from linreg.base.storage import remove_abandoned, replacing
 from linreg.schema.columns import is_flat, is_text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -31,6 +31,7 @@ def write(tables: Iterable[pa.Table], path: Path | None) -> None:
     kind = "".join(endings[:-1][-1:] if codec else endings[-1:])
     if kind in (".xlsx", ".xls", ".ods", ".json", ".zip", ".xz"):
         raise InputError(f"cannot write {path}: choose .csv, .tsv, .parquet, .arrow or .jsonl")
+    remove_abandoned(path)
     with replacing(path) as scratch, pa.output_stream(str(scratch), compression=codec) as sink:
         if kind in (".parquet", ".pq", ".arrow", ".feather", ".ipc"):
             _write_typed(iter(tables), sink, parquet=kind.startswith(".p"))

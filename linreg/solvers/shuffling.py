@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from linreg.base.arrays import Floats, Indices, pooled
 from linreg.base.parallel import ordered_map
-from linreg.base.storage import writing
+from linreg.base.storage import writing_scratch
 from linreg.summaries.stream import HeldRows, RowStream
 from linreg.terms.rows import Rows
 
@@ -79,7 +79,7 @@ class _OnDisk:
 
         sizes = []
         for records in rows.map(shuffled):
-            with writing(f"a scratch file in {tempfile.gettempdir()} (TMPDIR moves it)"):
+            with writing_scratch():
                 self._file.write(records.data)
                 self._file.flush()
             sizes.append(len(records))

@@ -2,13 +2,15 @@
 
 import os
 import shlex
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from stack import BIN
-from support import ROOT, fit, houses, save
+from support import ROOT, fit, houses, linreg, save
 
 TRAIN = "linreg train table.csv --target price --solvers analytic"
 
@@ -73,6 +75,8 @@ def test_a_full_disk_does_not_stop_compilation(shell):
         ("predict model.json table.csv -o out/p.csv", "out/p.csv"),
         ("predict model.json table.csv -o out/p.parquet", "out/p.parquet"),
         ("predict model.json table.csv > out/p.csv", "standard output"),
+        ("export model.json --to sql --dialect sqlite --table t -o out/m.sql", "out/m.sql"),
+        ("export model.json --to onnx -o out/m.onnx", "out/m.onnx"),
     ],
 )
 def test_a_full_disk_names_the_output(shell, command, place):
@@ -91,6 +95,7 @@ def test_a_full_disk_names_the_workspaces_folder(shell, workspace, folder):
 
 
 def test_a_full_disk_names_the_scratch_folder(shell):
+    save(houses(12_000))  # more than a summary's sample holds
     code = (
         "from linreg.solvers import shuffling; shuffling.HELD_BYTES = 0; "
         "from linreg_flows.cli.main import main; main()"
@@ -117,3 +122,28 @@ def test_a_full_prefect_database_is_named(shell, workspace, room):
     )
     assert done.returncode == 1
     assert "prefect/prefect.db cannot be used" in done.stderr
+
+
+@pytest.mark.parametrize("rows", [100, 5000])
+def test_a_full_disk_names_the_folder_of_a_databases_copy(shell, rows):
+    with closing(sqlite3.connect("shop.db")) as database:
+        houses(rows).to_sql("houses", database)
+    done = shell(
+        "mkdir scratch && mount -t tmpfs -o size=4k none scratch",
+        "linreg fit shop.db --table houses --target price",
+        TMPDIR=str(Path("scratch").absolute()),
+    )
+    assert done.returncode == 1
+    assert f"{Path.cwd()}/scratch (TMPDIR moves it): No space left" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_full_disk_keeps_the_last_forecast_and_the_nights_model(shell, workspace):
+    done = shell(
+        "mkdir out && mount -t tmpfs -o size=8k none out && echo last > out/forecast.csv",
+        f"! {TRAIN} --predict table.csv --predict-output out/forecast.csv",
+        "echo left: $(ls -A out) $(cat out/forecast.csv)",
+    )
+    assert "out/forecast.csv: No space left on device" in done.stderr
+    assert "left: forecast.csv last\n" in done.stdout
+    assert linreg("history", "price", "--json").json["champion"] == 1

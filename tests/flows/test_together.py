@@ -1,8 +1,12 @@
-"""The features together, as one user would meet them."""
+"""The features together, as a user would meet them, also when runs overlap or are stopped."""
 
 import json
+import os
+import shutil
+import signal
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -10,8 +14,8 @@ import pytest
 from adbc_driver_postgresql import dbapi
 
 from postgres import execute, load
-from stack import SECRET, ended, interrupt, process, read_prefect, start_run
-from support import linreg
+from stack import SECRET, ended, interrupt, process, read_prefect, start_run, wait_until
+from support import fit, houses, linreg, save
 
 
 def sales(first, last):
@@ -82,3 +86,35 @@ def test_a_scheduled_database_model_through_a_bad_night_and_a_rollback_to_sql(
     assert len(heard) == 1
     kept = [each for each in Path("mlruns").rglob("*") if each.is_file()]
     assert not [each for each in kept if SECRET.encode() in each.read_bytes()]
+
+
+@pytest.mark.slow
+def test_two_runs_at_once_on_one_database_leave_one_model_and_a_whole_forecast(api):
+    with duckdb.connect("shop.db") as database:
+        database.from_df(sales(0, 60)).create("sales")
+    run = ("train", "shop.db", "--table", "sales", "--target", "units", "--time", "day", "--json")
+    run += ("--predict", "shop.db", "--predict-table", "sales", "--predict-output", "out.csv")
+    with process(*run, PREFECT_API_URL=api) as one, process(*run, PREFECT_API_URL=api) as other:
+        said = [child.communicate(timeout=250) for child in (one, other)]
+    decisions = [json.loads(out or pytest.fail(err))["decision"] for out, err in said]
+    assert sorted(decisions) == ["promoted", "unchanged"]
+    assert pd.read_csv("out.csv").prediction.count() == 480
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_prediction_keeps_the_old_output_and_leaves_nothing_for_good(how):
+    fit(save(houses()), "-o", "model.json")
+    Path("many").mkdir()
+    for at in range(2000):
+        shutil.copy("table.csv", f"many/{at}.csv")
+    Path("out.csv").write_text("old")
+    with process("predict", "model.json", "many", "-o", "out.csv") as child:
+        wait_until(lambda: any(each.stat().st_size for each in Path().glob(".*.tmp")), pause=0.01)
+        interrupt(child, how)
+    assert Path("out.csv").read_text() == "old"
+    left = list(Path().glob(".*.tmp"))
+    assert len(left) == (how == signal.SIGKILL)
+    for each in left:
+        os.utime(each, (0, 0))
+    assert linreg("predict", "model.json", "table.csv", "-o", "out.csv").status == 0
+    assert not list(Path().glob(".*.tmp"))

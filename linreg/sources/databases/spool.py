@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
-from linreg.base.storage import writing
+from linreg.base.storage import writing_scratch
 
 
 class Spool:
@@ -17,10 +17,10 @@ class Spool:
 
     def __init__(self, blocks: Iterable[bytes | pa.Buffer]) -> None:
         self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, self._file.raw.close)  # what a full disk refused is not tried again
         self._spans: list[tuple[int, int]] = []
         self.size, hasher = 0, xxhash.xxh3_128()
-        with writing(tempfile.gettempdir()):
+        with writing_scratch():
             for block in blocks:
                 hasher.update(block)
                 self._file.write(block)
