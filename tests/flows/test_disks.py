@@ -95,9 +95,8 @@ def test_a_full_disk_names_the_workspaces_folder(shell, workspace, folder):
 
 
 def test_a_full_disk_names_the_scratch_folder(shell):
-    save(houses(12_000))  # more than a summary's sample holds
     code = (
-        "from linreg.solvers import shuffling; shuffling.HELD_BYTES = 0; "
+        "from linreg.solvers import feed, shuffling; shuffling.HELD_BYTES = feed._KEPT_CELLS = 0; "
         "from linreg_flows.cli.main import main; main()"
     )
     done = shell(
