@@ -51,7 +51,8 @@ def compare(data: Any, target: str, **options: Any) -> SolverComparison:
         )
     is_located = isinstance(data, str | os.PathLike | list | tuple | None)
     sources = discover(locations(data), settings.reading) if is_located else [MemoryTable.of(data)]
-    ingested = ingest(Dataset(sources, settings.reading), settings.roles, settings.holdout)
+    dataset, folds = Dataset(sources, settings.reading), settings.objective.is_searched
+    ingested = ingest(dataset, settings.roles, settings.holdout, folds=folds)
     prepared = prepare(
         ingested, settings.objective, settings.roles.similar_levels, settings.searches_shape
     )

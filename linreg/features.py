@@ -19,7 +19,7 @@ from linreg.solvers import degeneracy
 from linreg.solvers.penalties import PenaltyPath, choose_penalties
 from linreg.solvers.problem import Problem
 from linreg.summaries import sampling
-from linreg.summaries.ingest import Ingested
+from linreg.summaries.ingest import Ingested, has_reported_folds
 from linreg.summaries.layout import TARGET
 from linreg.summaries.learning import learn_design
 from linreg.summaries.matrices import summarise_matrix
@@ -70,7 +70,7 @@ def prepare(
         shape = shape_of(ingested, similar, auto=shape)
     refuse_unloggable(ingested, shape)
     # Folds serve the report. They say little of forecasts, and take several times the cache.
-    folds = objective.is_searched or bool(split and not schema.added)
+    folds = objective.is_searched or (has_reported_folds(schema, split) and not schema.added)
     train, test = ingested.summarised(shape, folds=folds)
     schema, sample = as_of(replace(schema, shape=shape), train), ingested.train.sample
 

@@ -17,6 +17,8 @@ JSON_DEPTH = 200
 JSON_CELLS = 30_000_000
 # Coefficients outside the largest category and those linked to it: they share one dense matrix.
 DENSE_COEFFICIENTS = 5_000
+# The report cross-validates up to so many of them: each fold costs a summary and a factor.
+REFITTED_COEFFICIENTS = 1_000
 LEVELS = 1_000_000
 # The largest category's levels times the other coefficients.
 LEVEL_CELLS = 50_000_000

@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 HELD_BYTES = 32 * 2**20  # a table up to this size stays in memory
 BUFFER_BYTES = 16 * 2**20
+_LONG_RECORD = 200  # cells; such records are read as quickly in any order
 
 
 class Shuffler(RowStream, Protocol):
@@ -109,5 +110,8 @@ class _OnDisk:
             part = (buffer + turns) % self._buffers
             first, last = (self._sizes * each // self._buffers for each in (part, part + 1))
             records = self._read(self._starts + first, last - first)
-            records = records.take(random.permutation(len(records)), 0)
-            yield self._unpack(records), None
+            order = random.permutation(len(records))
+            if self._width > _LONG_RECORD:
+                yield self._unpack(records), order
+            else:
+                yield self._unpack(records.take(order, 0)), None

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from linreg.base import limits
 from linreg.base.errors import InputError, counted, listed, quoted
 from linreg.base.settings import Holdout, Roles
 from linreg.base.storage import digest
@@ -105,7 +106,10 @@ def ingest(
     volatile: Sequence[str] = (),
     is_checked: bool = False,
 ) -> Ingested:
-    """With a holdout, everything that a tracked run needs; without, all rows as training rows."""
+    """With a holdout, everything that a tracked run needs; without, all rows as training rows.
+
+    A search for penalties must ask for `folds`.
+    """
 
     times: dict[str, Timeline] = {}
 
@@ -116,7 +120,7 @@ def ingest(
             split = Split.by_newest(schema.column(schema.time), Timeline.merge(each), holdout)
         elif holdout:
             split = Split.by_hash(schema, holdout)
-        plan = Plan(schema, folds=folds or bool(split), tracked=bool(split))
+        plan = Plan(schema, folds=folds or has_reported_folds(schema, split), tracked=bool(split))
         return _summarise(dataset, plan, split, each), split
 
     placeholders: list[str] = []
@@ -138,6 +142,10 @@ def ingest(
     refuse_too_many_levels(schema, ingested.everything.levels)
     _refuse_unknown_references(schema, ingested.everything)
     return ingested
+
+
+def has_reported_folds(schema: Schema, split: Split | None) -> bool:
+    return bool(split) and len(schema.numbers) <= limits.REFITTED_COEFFICIENTS
 
 
 def shaped_plan(schema: Schema, *, folds: bool) -> Plan:

@@ -21,6 +21,7 @@ from linreg.terms.rows import Rows
 
 _NO_PLACES = np.zeros(0, np.intp)
 _ENTRIES_AT_ONCE = 1_500_000
+_CACHED_CELLS = 16_000
 
 
 class Moments(Struct, array_like=True, dict=True):
@@ -109,7 +110,8 @@ class Moments(Struct, array_like=True, dict=True):
         if len(incomplete) == len(self.incomplete) and (shift == self.shift).all():
             return self.gram, self.level_sums
         move = _Move(self, shift, incomplete)
-        return move(move(self.gram).T), move(self.level_sums)
+        move.add_square(self.gram, gram := np.zeros((move.new.size, move.new.size)))
+        return gram, move(self.level_sums)
 
     @classmethod
     @np.errstate(invalid="ignore", over="ignore")
@@ -181,9 +183,10 @@ class Moments(Struct, array_like=True, dict=True):
         squares = np.zeros(count)
         gram, sums, pairs = np.zeros((size, size)), np.zeros((count, size)), []
         for part, place in zip(parts, places, strict=True):
-            its_gram, its_sums = part.about(shift, incomplete)
-            gram += its_gram
-            sums[place] += its_sums
+            move = _Move(part, shift, incomplete)
+            move.add_square(part.gram, gram)
+            if count:
+                sums[place] += move(part.level_sums)
             if bases:
                 squares[place] += part.squares
             pairs.append(
@@ -235,6 +238,25 @@ class _Move:
         if len(old.incomplete):  # a missing number stays at zero
             moved[:, old.incomplete] -= sums[:, old.indicators] * self.change[old.incomplete]
         return moved
+
+    def add_square(self, gram: Floats, total: Floats) -> None:
+        """Moves both sides of a Gram matrix. A wide one goes in strips, which stay in the cache."""
+        old, new = self.old, self.new
+        if (step := max(4, _CACHED_CELLS // new.size)) >= new.size:
+            total += self(self(gram).T)
+            return
+        bias, marks = self(gram[BIAS][None]), gram[old.indicators]
+        for start in range(0, old.width, step):
+            rows = slice(start, min(start + step, old.width))
+            strip = self(gram[rows])
+            strip += self.change[rows, None] * bias
+            first, last = old.incomplete.searchsorted([rows.start, rows.stop])
+            if len(gaps := old.incomplete[first:last]):
+                moved = self(marks[first:last])
+                strip[gaps - start] -= self.change[gaps, None] * moved
+                total[new.indicators_of(gaps)] += moved
+            total[rows] += strip
+        total[BIAS:] += self(gram[BIAS:]) + self.change[BIAS:, None] * bias
 
 
 def _bounded(means: Floats, low: Floats, high: Floats) -> Floats:

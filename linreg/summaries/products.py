@@ -75,7 +75,10 @@ def cross_products(
         if not _fill_wide(block, start, count, source, found):
             return None
         block[:, count:] = 0
-        gram += np.dot(block, block.T)  # unlike @, it frees the GIL for a small result too
+        if start:  # unlike @, `dot` frees the GIL for a small result too
+            gram += np.dot(block, block.T)
+        else:
+            np.dot(block, block.T, out=gram)
     return found
 
 

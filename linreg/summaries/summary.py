@@ -60,7 +60,7 @@ class Cell(NamedTuple):
     fold: int = 0
 
 
-class Slice(Struct, array_like=True):
+class Slice(Struct, array_like=True, dict=True):
     """The rows between two positions."""
 
     first: float
@@ -84,7 +84,10 @@ class Slice(Struct, array_like=True):
         return list(self.by("fold").values())
 
     def moments(self) -> Moments:
-        return Moments.merge(self.each_fold())
+        if "merged" not in (kept := vars(self)):  # `cached_property` would make threads queue
+            kept["merged"] = Moments.merge(self.each_fold())
+        merged: Moments = kept["merged"]
+        return merged
 
     def add_groups(self, rows: Rows, chosen: Indices | None, by: int | None) -> None:
         """From the rows that its cells cover."""

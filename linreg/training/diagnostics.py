@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from linreg.base import limits
 from linreg.base.arrays import Floats, Indices
 from linreg.base.errors import as_in_data
 from linreg.schema import dates
@@ -25,7 +26,6 @@ from linreg.terms.rows import Rows
 from linreg.training.holdout import Evaluation
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
-_WIDEST_REFIT = 1000  # dense coefficients; each fold costs a factor
 
 
 class LearningPoint(NamedTuple):
@@ -65,7 +65,9 @@ def refit(design: Design, moments: Moments, l1: float, l2: float) -> Floats:
 def diagnose(evaluation: Evaluation) -> Diagnostics:
     model, test = evaluation.selected.model, evaluation.test
     residuals = test.residuals(evaluation.selected)
-    is_too_wide = evaluation.selected.prepared.problem.factor.width > _WIDEST_REFIT
+    problem = evaluation.selected.prepared.problem
+    width = max(problem.factor.width, len(problem.design.numbers))
+    is_too_wide = width > limits.REFITTED_COEFFICIENTS
     # Groups are not summarised by fold.
     refits = None if model.groups or is_too_wide else _Refits(evaluation)
     fold_rmse, learning = refits.errors() if refits else ([], [])

@@ -21,14 +21,14 @@ class Spread(Struct):
 
     @classmethod
     def of(cls, values: Floats) -> "Spread | None":
-        values = values[np.isfinite(values)]
-        if len(values) < LEAST_ROWS or values.min() == values.max():
+        values = np.sort(values[np.isfinite(values)])
+        if len(values) < LEAST_ROWS or values[0] == values[-1]:
             return None
-        offsets = values - np.median(values)
-        least = float(np.quantile(np.abs(offsets[offsets != 0]), 0.8))
+        offsets = values - _percentiles(values, 50)
+        least = float(_percentiles(np.sort(np.abs(offsets[offsets != 0])), 80))
         (down, below), (up, above) = (_reach(side * offsets, least) for side in (-1, 1))
         kept = values[(offsets >= -down) & (offsets <= up)]
-        return cls(np.percentile(kept, PERCENTS), below, above)
+        return cls(_percentiles(kept, PERCENTS), below, above)
 
     def at(self, percents: float | Floats) -> Floats:
         return np.asarray(np.interp(percents, PERCENTS, self.quantiles))
@@ -41,6 +41,12 @@ class Spread(Struct):
         """Above 1 for a value that is not credible."""
         offsets = values - self.median
         return np.asarray(np.maximum(offsets / self.above, -offsets / self.below))
+
+
+def _percentiles(ordered: Floats, percents: float | Floats) -> Floats:
+    """NumPy's own take several times as long, which tells on thousands of columns."""
+    places = np.arange(len(ordered))
+    return np.asarray(np.interp(percents / 100 * places[-1], places, ordered))
 
 
 def _reach(offsets: Floats, least: float) -> tuple[float, float]:

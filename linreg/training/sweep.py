@@ -93,7 +93,8 @@ def sweep(dataset: Dataset, grid: Grid) -> Sweep:
     notices: list[str] = []
     for alike in _grouped(grid.combinations, _what_is_read):
         settings = alike[0].settings
-        ingested = ingest(dataset, settings.roles, settings.holdout)
+        folds = any(each.settings.objective.is_searched for each in alike)
+        ingested = ingest(dataset, settings.roles, settings.holdout, folds=folds)
         for shaped in _grouped(alike, lambda each: each.settings.searches_shape):
             for prepared, combinations in _problems(ingested, shaped):
                 sides = sides_of(prepared, ingested)

@@ -48,7 +48,12 @@ def _say(message: str) -> None:
 def ingest(locate: Callable[[], Dataset], settings: Training, volatile: Sequence[str]) -> Ingested:
     checkpoint("Reading the data")
     ingested = ingestion.ingest(
-        locate(), settings.roles, settings.holdout, volatile=volatile, is_checked=True
+        locate(),
+        settings.roles,
+        settings.holdout,
+        folds=settings.objective.is_searched,
+        volatile=volatile,
+        is_checked=True,
     )
     _say(f"Read {ingested.files_read} of {len(ingested.sources)} files; the others were cached.")
     return ingested
