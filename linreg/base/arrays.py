@@ -12,6 +12,14 @@ Mask = NDArray[np.bool_]
 
 EPSILON = float(np.finfo(np.float64).eps)
 
+_CACHED_CELLS = 16_000
+
+
+def strips(rows: int, columns: int) -> list[slice]:
+    """Runs of a matrix's rows that stay in the cache. Temporaries of its whole size are dear."""
+    step = max(4, _CACHED_CELLS // max(columns, 1))
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
 
 def pooled(rows: int, columns: int) -> Floats:
     """An empty matrix from Arrow's pool, which aligns it and reuses memory without page faults."""

@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar, get_args
 
 import msgspec
@@ -14,12 +15,13 @@ from linreg.base.errors import InputError, quoted
 S = TypeVar("S", bound=Struct)
 
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+_fields = cache(msgspec.structs.fields)  # finding them takes as long as a small fit
 
 
 def parse(kind: type[S], options: Mapping[str, Any], spell: Callable[[str], str] = str) -> S:
     """The settings of this kind among the options. `spell` writes a name as the user knows it."""
     values = {}
-    for field in msgspec.structs.fields(kind):
+    for field in _fields(kind):
         value = options.get(field.name)
         if value is None:
             if field.required:

@@ -35,7 +35,7 @@ _PLAIN_TYPES = {
 
 def _encode(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return [value.dtype.str, value.shape, value.tobytes()]
+        return [value.dtype.str, value.shape, value.ravel().view(np.uint8).data]
     if isinstance(value, np.generic):
         return value.item()
     table = pa.table([value], names=[""]) if isinstance(value, pa.Array) else value

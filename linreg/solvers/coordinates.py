@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from linreg.base.arrays import Floats
+from linreg.base.arrays import Floats, strips
 from linreg.solvers.factor import Factor
 from linreg.solvers.quadratic import Quadratic
 from linreg.solvers.ridge import Ridge
@@ -77,8 +77,9 @@ class Coordinates:
     def row_map(self) -> RowMap:
         quadratic, design, dense = self.quadratic, self.quadratic.design, self.quadratic.dense
         weights = np.zeros((design.size, self.width))
-        weights[dense] = self.basis / quadratic.scale[:, None]
+        for rows in strips(*self.basis.shape):
+            weights[dense[rows]] = self.basis[rows] / quadratic.scale[rows, None]
         origin = np.append(design.fills, np.zeros(design.size - len(design.fills)))
-        weights[design.bias] += (origin[dense] - quadratic.centre) @ weights[dense]
+        weights[design.bias] += (origin[dense] - quadratic.centre) / quadratic.scale @ self.basis
         weights[design.absorbed_block] -= self.means @ self.basis
         return RowMap(weights, self.scales)

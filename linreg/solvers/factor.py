@@ -47,11 +47,13 @@ class Factor:
         else:
             means = cross / np.maximum(weights, 1e-300)[:, None]
             explained = cross.T @ means
-        schur = ridge.added_to(quadratic.gram - explained)
+        schur = ridge.added_to(np.subtract(quadratic.gram, explained, out=explained), in_place=True)
         upper, pivots = np.zeros((0, width)), np.arange(width)
         if width and schur.diagonal()[FEATURES].max() > _PIVOT_TOLERANCE:
-            upper, order, rank, _ = lapack.dpstrf(schur[FEATURES, FEATURES], tol=_PIVOT_TOLERANCE)
-            upper, pivots = np.triu(upper[:rank]), order.astype(np.intp) - 1
+            square = schur[FEATURES, FEATURES].T
+            lower, order, rank, _ = lapack.dpstrf(square, tol=_PIVOT_TOLERANCE, lower=1)
+            upper, pivots = lower.T[:rank], order.astype(np.intp) - 1
+            upper[np.tri(rank, width, -1, bool)] = 0
         rank = len(upper)
         projected = _solve(upper[:, :rank], schur[pivots[:rank], TARGET], transposed=True)
         floor = max(float(schur[TARGET, TARGET] - projected @ projected), 0.0)

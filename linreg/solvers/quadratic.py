@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linreg.base.arrays import Floats, Indices
+from linreg.base.arrays import Floats, Indices, strips
 from linreg.solvers.links import Links
 from linreg.summaries.layout import BIAS, FEATURES, TARGET
 from linreg.summaries.moments import Moments
@@ -51,9 +51,10 @@ class Quadratic:
             centre, move = origin + means, -means
         else:
             centre, move = np.zeros(len(origin)), origin
-        half = np.outer(move, totals + move / 2)
-        gram += half + half.T
-        cross += np.outer(shares, move)
+        half, runs = totals + move / 2, strips(*gram.shape)
+        for rows in runs:
+            gram[rows] += move[rows, None] * half + half[rows, None] * move
+        cross += shares[:, None] * move
         per_weight = design.shape.row_weight / moments.weight
         ridges, smoothing = design.ridges[dense] * per_weight, _smoothing(design, dense, per_weight)
         # A penalty counts in a column's scale, which is otherwise zero for a knot with no rows.
@@ -61,7 +62,8 @@ class Quadratic:
         for block, matrix in smoothing:
             curvature[block] += matrix.diagonal()
         scale = np.sqrt(np.append(spread + curvature, 1))
-        gram /= np.outer(scale, scale)
+        for rows in runs:
+            gram[rows] /= scale[rows, None] * scale
         cross /= scale
         units = np.where(dense < len(design.numbers), np.sqrt(spread), dense != design.bias)
         penalty_scales = units / scale[FEATURES]
@@ -111,11 +113,14 @@ class Quadratic:
         """How the coefficients change when a point moves."""
         design = self.design
         result = np.zeros((design.size, *moves.shape[1:]))
-        slopes = (moves[: self.width].T / self.scale).T
-        result[self.dense] = slopes
+        result[self.dense] = moves[: self.width]
+        scale, centre = np.ones(design.size), np.zeros(design.size)
+        scale[self.dense], centre[self.dense] = self.scale, self.centre
+        result.T[...] /= scale
+        uncentring = centre @ result
         if design.centred:
             result[design.absorbed_block] = moves[self.width :]
-        result[design.bias] -= self.centre @ slopes
+        result[design.bias] -= uncentring
         return rebased(design, result)
 
 
@@ -168,7 +173,10 @@ def _products(
     if not len(sums):
         weight = moments.weight
         means = gram[BIAS, columns][None] / weight
-        return gram[columns][:, columns] / weight, means, np.ones(1), None
+        products = np.empty((width + 1, width + 1))
+        for rows in strips(*products.shape):
+            np.divide(gram.take(columns[rows], 0).take(columns, 1), weight, out=products[rows])
+        return products, means, np.ones(1), None
     # Each slot of the moments gets a dense column's row, an absorbed one's, or a spare last one.
     absorbed = 0 if design.absorbed is None else len(design.absorbed_block)
     row_of = np.full(design.size, width + 1 + absorbed)

@@ -26,10 +26,10 @@ class Ridge(NamedTuple):
             gradient[block] += matrix @ point[block]
         return gradient
 
-    def added_to(self, gram: Floats) -> Floats:
+    def added_to(self, gram: Floats, *, in_place: bool = False) -> Floats:
         """Products of the dense coordinates and the target, with the penalty on the former."""
-        result = gram.copy()
-        result.ravel()[: -1 : len(gram) + 1] += self.diagonal[: len(gram) - 1]
+        result = gram if in_place else gram.copy()
+        result.flat[: -1 : len(gram) + 1] += self.diagonal[: len(gram) - 1]
         for block, matrix in self.blocks:
             result[block, block] += matrix
         return result

@@ -61,7 +61,7 @@ def _tolerance(problem: Problem, size: int) -> float:
     noise = size / problem.moments.rows  # the gap at one standard error
     close = max(min(2e-5, 0.1 * noise), 1e-3 * noise if size > _MANY_COEFFICIENTS else 0)
     # A shape's many coefficients make another epoch dear, and are not read one by one.
-    return min(close * (5 if problem.design.shape.bases else 1), 2e-4)
+    return min(close * (5 if problem.design.shape.bases else 1), 1e-4)
 
 
 class _Descent:

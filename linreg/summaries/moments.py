@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from linreg.base import limits
-from linreg.base.arrays import Codes, Floats, Indices
+from linreg.base.arrays import Codes, Floats, Indices, strips
 from linreg.schema.levels import unite
 from linreg.summaries.layout import BIAS, TARGET, Layout
 from linreg.summaries.pairs import Pairs
@@ -21,7 +21,6 @@ from linreg.terms.rows import Rows
 
 _NO_PLACES = np.zeros(0, np.intp)
 _ENTRIES_AT_ONCE = 1_500_000
-_CACHED_CELLS = 16_000
 
 
 class Moments(Struct, array_like=True, dict=True):
@@ -240,20 +239,19 @@ class _Move:
         return moved
 
     def add_square(self, gram: Floats, total: Floats) -> None:
-        """Moves both sides of a Gram matrix. A wide one goes in strips, which stay in the cache."""
+        """Moves both sides of a Gram matrix."""
         old, new = self.old, self.new
-        if (step := max(4, _CACHED_CELLS // new.size)) >= new.size:
+        if len(runs := strips(old.width, new.size)) <= 1:
             total += self(self(gram).T)
             return
         bias, marks = self(gram[BIAS][None]), gram[old.indicators]
-        for start in range(0, old.width, step):
-            rows = slice(start, min(start + step, old.width))
+        for rows in runs:
             strip = self(gram[rows])
             strip += self.change[rows, None] * bias
             first, last = old.incomplete.searchsorted([rows.start, rows.stop])
             if len(gaps := old.incomplete[first:last]):
                 moved = self(marks[first:last])
-                strip[gaps - start] -= self.change[gaps, None] * moved
+                strip[gaps - rows.start] -= self.change[gaps, None] * moved
                 total[new.indicators_of(gaps)] += moved
             total[rows] += strip
         total[BIAS:] += self(gram[BIAS:]) + self.change[BIAS:, None] * bias

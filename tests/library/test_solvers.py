@@ -112,7 +112,7 @@ def test_a_wide_table_takes_few_epochs(solver, l2, is_streamed, request):
     model = LinearRegression(solver, l2=l2).fit(X, y)
     assert model.status_ == "converged"
     assert model.fit_.last.passes <= 25
-    assert loss(model) / loss(Ridge(alpha=l2 * len(y)).fit(X, y)) - 1 < 2e-4
+    assert loss(model) / loss(Ridge(alpha=l2 * len(y)).fit(X, y)) - 1 < 1e-4
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -7,6 +7,8 @@ import pytest
 
 from linreg.schema.hashing import row_hashes
 from linreg.sources.memory import MemoryTable
+from linreg.summaries.moments import Moments
+from linreg.terms.rows import Rows
 from linreg.training.holdout import evaluate
 from support import SOLVERS, fit, houses, ingested, save, trained
 
@@ -173,3 +175,21 @@ def test_a_category_with_very_many_levels_is_solved_exactly(small_batches):
     assert fit("table.csv", "--solver", "minibatch", target="y").json["rmse"] == pytest.approx(
         result["rmse"], rel=1e-4
     )
+
+
+def test_wide_moments_with_different_gaps_merge_to_those_of_all_rows():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(300, 400)) + np.arange(300)[:, None] / 50, random.normal(size=300)
+    X[:20, 5::7], X[110:130, 3::11] = np.nan, np.nan
+    rows = Rows.of_matrix(X, y)
+    merged = Moments.merge([Moments.of(rows[at : at + 100]) for at in (0, 100, 200)])
+    missing = np.isnan(X)
+    columns = np.column_stack(
+        [
+            np.where(missing, 0, X - merged.shift[:-1]),
+            missing[:, missing.any(axis=0)],
+            np.ones(300),
+            y - merged.shift[-1],
+        ]
+    )
+    np.testing.assert_allclose(merged.gram, columns.T @ columns, atol=1e-9)
