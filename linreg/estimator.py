@@ -12,11 +12,25 @@ import pyarrow as pa
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from linreg.arguments import (
+    TARGET_COLUMN,
+    WEIGHT_COLUMN,
+    as_names,
+    as_references,
+    as_target,
+    as_weights,
+    batch_stretch,
+    is_number,
+    is_numeric,
+    is_table,
+    refuse_late_columns,
+    with_roles,
+)
 from linreg.base import limits
 from linreg.base.arrays import Floats
-from linreg.base.errors import InputError, in_order, quoted
+from linreg.base.errors import InputError, in_order
 from linreg.base.options import parse
 from linreg.base.settings import Objective, Reading, Roles, SolverName, Tuning, each_name
 from linreg.features import Prepared, prepare, prepare_matrix, prepare_summary, shape_of
@@ -34,9 +48,6 @@ from linreg.summaries.stream import SourceRows
 from linreg.summaries.summary import Slice
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
-from linreg.terms.schema import Schema, as_chunk
-
-_TARGET, _WEIGHT = "(target)", "(weight)"
 
 # Gives a copy of some rows to calibrate intervals on, which the caller cannot change later.
 _Sampler = Callable[[], Rows]
@@ -126,15 +137,15 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         ):
             raise InputError("terms that cross a category need all its levels at once; use fit")
         if self._reads_tables:
-            table = _with_roles(MemoryTable.of(X).table, y, sample_weight)
-            _refuse_late_columns(schema, table)
+            table = with_roles(MemoryTable.of(X).table, y, sample_weight)
+            refuse_late_columns(schema, table)
             schema = msgspec.structs.replace(
                 schema,
                 columns=(
-                    *(c for c in schema.columns if c.name != _WEIGHT),
-                    Column(_WEIGHT, "number"),
+                    *(c for c in schema.columns if c.name != WEIGHT_COLUMN),
+                    Column(WEIGHT_COLUMN, "number"),
                 ),
-                weight=None if sample_weight is None else _WEIGHT,
+                weight=None if sample_weight is None else WEIGHT_COLUMN,
             )
             added = scan(
                 MemoryTable(table), Plan(schema, folds=objective.is_searched, shaped=True)
@@ -248,19 +259,22 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         asked = parse(
             Roles,
             {
-                "target": _TARGET,
+                "target": TARGET_COLUMN,
                 "shape": self.shape,
                 "intercept": bool(self.fit_intercept),
                 "by": by,
-                "cluster": _names(self.cluster),
+                "cluster": as_names(self.cluster),
             },
         )
         asked.refuse_conflicts(objective)
         auto = asked.searches_shape(objective, by_default=False)
-        features, categorical = _names(self.features), (*_names(self.categorical), *_names(by))
-        cluster, reference = asked.cluster, _references(self.reference)
+        features, categorical = (
+            as_names(self.features),
+            (*as_names(self.categorical), *as_names(by)),
+        )
+        cluster, reference = asked.cluster, as_references(self.reference)
         has_names = bool(features or categorical or cluster or reference)
-        self._reads_tables = _is_table(X) and (has_names or not _is_numeric(X))
+        self._reads_tables = is_table(X) and (has_names or not is_numeric(X))
         if not self._reads_tables:
             if has_names:
                 raise InputError(
@@ -269,7 +283,7 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 )
             rows = self._rows(X, y, sample_weight, reset=True)
             names = tuple(getattr(self, "feature_names_in_", ())) or self.n_features_in_
-            schema = matrix_schema(names, _TARGET, bool(self.fit_intercept))
+            schema = matrix_schema(names, TARGET_COLUMN, bool(self.fit_intercept))
             prepared = prepare_matrix(schema, rows, objective, auto=auto, may_log=may_log)
             some = rows[sample_places(*rows.numbers.shape)]
             return prepared, partial(prepared.schema.shape.on_its_scale, some)
@@ -278,29 +292,29 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.feature_names_in_ = np.array(table.column_names, object)
         categorical += tuple(text.partition("=")[0] for text in reference if "=" in text)
         numeric = tuple(
-            f.name for f in table.schema if _is_number(f.type) and f.name not in categorical
+            f.name for f in table.schema if is_number(f.type) and f.name not in categorical
         )
         labels = set(each_name(cluster)) & set(numeric)
         roles = Roles(
-            _TARGET,
+            TARGET_COLUMN,
             features=features or tuple(name for name in table.column_names if name not in labels),
             categorical=categorical,
             numeric=numeric,
             cluster=cluster,
             reference=reference,
-            weight=None if sample_weight is None else _WEIGHT,
+            weight=None if sample_weight is None else WEIGHT_COLUMN,
             by=by,
             intercept=bool(self.fit_intercept),
             similar_levels="keep",
         )
-        table = _with_roles(table, y, sample_weight)
-        dataset = Dataset([MemoryTable(table, stretch=_stretch(table, numeric))], Reading())
+        table = with_roles(table, y, sample_weight)
+        dataset = Dataset([MemoryTable(table, stretch=batch_stretch(table, numeric))], Reading())
         ingested = ingest(dataset, roles, None, folds=objective.is_searched)
         shape = shape_of(ingested, "keep", auto=auto, may_log=may_log) if auto else False
         prepared = prepare(ingested, objective, "keep", shape)
         places = sample_places(prepared.train.rows, table.num_columns)
         if sample_weight is not None:
-            places = np.flatnonzero(table[_WEIGHT].to_numpy())[places]
+            places = np.flatnonzero(table[WEIGHT_COLUMN].to_numpy())[places]
         kept = [MemoryTable(table.take(places))]
         stream = SourceRows(kept, prepared.schema, prepared.problem.design, None)
         return prepared, partial(sample_of, stream, len(places))
@@ -341,8 +355,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(X, pa.Table | pa.RecordBatch):
             X = X.to_pandas()
         if reset:  # scikit-learn keeps only names that are text
-            self._labels = list(X.columns) if _is_table(X) else []
-        elif self._labels and _is_table(X) and set(self._labels) <= set(X.columns):
+            self._labels = list(X.columns) if is_table(X) else []
+        elif self._labels and is_table(X) and set(self._labels) <= set(X.columns):
             X = X[self._labels]
         finite = False if reset else "allow-nan"  # fitting finds infinities on its way
         matrix = validate_data(
@@ -361,7 +375,9 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         matrix = self._matrix(X, reset=reset)
         if matrix.shape[1] > limits.DENSE_COEFFICIENTS:
             raise InputError(f"X has more than the limit of {limits.DENSE_COEFFICIENTS:,} columns")
-        rows = Rows.of_matrix(matrix, _target(y, len(matrix)), _weights(sample_weight, len(matrix)))
+        rows = Rows.of_matrix(
+            matrix, as_target(y, len(matrix)), as_weights(sample_weight, len(matrix))
+        )
         if rows.weights is None or rows.weights.all():
             return rows
         return rows[np.flatnonzero(rows.weights)]
@@ -372,78 +388,3 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return np.concatenate(design.map(function, X))
         matrix = self._matrix(X, reset=False)
         return function(Rows.of_matrix(matrix, np.broadcast_to(np.nan, len(matrix))))
-
-
-def _names(given: Any) -> tuple[str, ...]:
-    return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
-
-
-def _stretch(table: pa.Table, numeric: Sequence[str]) -> int:
-    """Each batch looks up all its levels by name, so many levels call for long batches."""
-    head = table[:10_000].drop_columns([*numeric, *{_TARGET, _WEIGHT} & set(table.column_names)])
-    flat = (cells for cells in head.columns if not pa.types.is_nested(cells.type))
-    return 5 if len(table) > 200_000 and any(len(cells.unique()) > 5_000 for cells in flat) else 1
-
-
-def _references(given: Any) -> tuple[str, ...]:
-    if isinstance(given, Mapping):
-        return tuple(f"{name}={level}" for name, level in given.items())
-    return _names(given)
-
-
-def _refuse_late_columns(schema: Schema, table: pa.Table) -> None:
-    for name in schema.unusable:
-        cells = as_chunk(table).find(name)
-        if schema.column(name).kind == "empty" and cells and cells.null_count < len(cells):
-            raise InputError(
-                f"column {quoted(name)} was empty in the first batch, which left it out; "
-                "name it in categorical, or give it a numeric type"
-            )
-
-
-def _is_table(X: Any) -> bool:
-    return hasattr(X, "columns") and (hasattr(X, "iloc") or hasattr(X, "__arrow_c_stream__"))
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-    )
-
-
-def _is_numeric(X: Any) -> bool:
-    if hasattr(X, "iloc"):
-        return all(dtype.kind in "fiub" for dtype in X.dtypes)
-    return isinstance(X, pa.Table | pa.RecordBatch) and all(map(_is_number, X.schema.types))
-
-
-def _target(y: Any, count: int) -> Floats:
-    if not (type(y) is np.ndarray and y.dtype == np.float64 and y.ndim == 1):
-        y = column_or_1d(
-            check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True
-        )
-    if len(y) != count:
-        raise InputError(f"X has {count} rows but y has {len(y)}: inconsistent numbers of samples")
-    if not -limits.LARGEST_VALUE < y.min() <= y.max() < limits.LARGEST_VALUE:
-        raise InputError("Input y contains NaN, infinity or a value too large")
-    return np.asarray(y)
-
-
-def _weights(sample_weight: Any, count: int) -> Floats | None:
-    if sample_weight is None:
-        return None
-    weights = np.asarray(sample_weight, np.float64)
-    weights = np.full(count, weights) if weights.ndim == 0 else weights
-    if weights.shape != (count,):
-        raise InputError(f"sample_weight has shape {weights.shape}, but X has {count} rows")
-    if not (weights.min() >= 0 and 0 < weights.max() < limits.LARGEST_VALUE):
-        raise InputError(
-            "sample weights must be finite and not negative, with at least one non-zero"
-        )
-    return weights
-
-
-def _with_roles(table: pa.Table, y: Any, sample_weight: Any) -> pa.Table:
-    table = table.append_column(_TARGET, [_target(y, len(table))])
-    weights = _weights(sample_weight, len(table))
-    return table if weights is None else table.append_column(_WEIGHT, [weights])
