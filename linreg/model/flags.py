@@ -10,7 +10,7 @@ import pyarrow as pa
 from linreg.base.arrays import Mask
 from linreg.model.groups import Groups
 from linreg.terms.design import Design
-from linreg.terms.nodes import Factor
+from linreg.terms.nodes import Factor, is_on_calendar
 from linreg.terms.rows import Rows
 
 _FILLED, _OUTSIDE, _UNSEEN = "filled", "outside range", "unseen level"
@@ -66,8 +66,11 @@ def _doubts(design: Design, rows: Rows) -> Iterator[_Doubt]:
                 unseen = unseen | ((counts > 0) & ~np.isnan(values))
         yield _Doubt(_FILLED, numbers, (counts > 0) & ~unseen)
         yield _Doubt(_UNSEEN, categories, unseen)
-    for term, codes, matters in zip(design.categories, rows.codes, categories_matter, strict=True):
-        if matters:
+    pooled = {*design.in_effect, *(at for basis in design.shape.bases for at in basis.categories)}
+    for place, (term, codes) in enumerate(zip(design.categories, rows.codes, strict=True)):
+        # Groups are offered even a calendar term that the search found idle.
+        is_idle = place not in pooled and all(map(is_on_calendar, term.categories))
+        if categories_matter[place] and not (is_idle and design.shape.is_automatic):
             yield _Doubt(_UNSEEN, term.categories, codes < 0)
 
 

@@ -254,3 +254,5 @@ def test_dates_that_only_label_periods_bring_no_weekdays_or_holidays(step, by):
     assert not [term for term in model.terms if "weekday" in term or "holiday" in term]
     assert not [term for term in model.terms if "day_off" in term]
     assert rmse(model, table[-36:]) < 1.5
+    holiday = table[-3:].assign(date=pd.Timestamp("2023-11-23"))
+    assert model.score(holiday)["flags"].to_pylist() == [""] * 3
