@@ -108,7 +108,10 @@ def refuse_too_many_levels(schema: Schema, levels: Sequence[pa.Array]) -> None:
 class _Scanner:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.schema = plan, plan.schema
-        self.columns = plan.schema.needed(whole=plan.tracked or (plan.folds and bool(plan.split)))
+        self.is_hashed = plan.tracked or plan.folds or bool(plan.split and not plan.split.by_time)
+        self.columns = plan.schema.needed(
+            whole=plan.tracked or (self.is_hashed and bool(plan.split))
+        )
         self.shape = plan.schema.shape if plan.shaped else Shape()
         self.sampled = sample_size(len(self.columns))
         self._ceilings: dict[int, np.uint64] = {}
@@ -127,7 +130,7 @@ class _Scanner:
         batch = replace(batch, rows=(rows := self.shape.on_its_scale(batch.rows)))
         refuse_too_many_levels(schema, rows.levels)
         hashes = keys = np.zeros(0, np.uint64)
-        if plan.folds or plan.tracked:
+        if self.is_hashed:
             hashes, keys = schema.hashes(batch)
         positions = plan.split.positions(batch.table, keys) if plan.split else None
         counted = usable(rows)

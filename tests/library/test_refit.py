@@ -73,3 +73,22 @@ def test_the_gate_compares_with_the_training_side_and_no_file_is_read(tmp_path):
     )
     assert one == other
     assert one.rows == data.test.rows
+
+
+@pytest.mark.parametrize("l2", [0, "auto"])
+def test_a_wide_table_has_folds_only_for_a_search_of_penalties(l2, monkeypatch):
+    monkeypatch.setattr("linreg.base.limits.REFITTED_COEFFICIENTS", 1)
+    comparison = compared(houses(), l2=l2, shape="linear")
+    prepared = comparison._run.evaluation.selected.prepared
+    assert len(prepared.train.each_fold()) == (5 if l2 else 1)
+    assert "folds and a learning curve would cost more" in comparison.to_html()
+
+
+def test_a_wide_table_is_shaped_and_split_alike_without_folds(monkeypatch):
+    table = houses().assign(note=[f"remark {at}" for at in range(300)])
+    options = {"features": "spline(area),rooms"}
+    with_folds = compared(table, **options).to_dict()["solvers"]["analytic"]
+    monkeypatch.setattr("linreg.base.limits.REFITTED_COEFFICIENTS", 1)
+    without = compared(table, **options).to_dict()["solvers"]["analytic"]
+    for error in ("train_rmse", "test_rmse"):
+        assert without[error] == pytest.approx(with_folds[error], rel=1e-9)
