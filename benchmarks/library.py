@@ -22,14 +22,16 @@ def glum(**options):
     return GeneralizedLinearRegressor(family="normal", alpha=0, **options)
 
 
-def exact_shape(rows, columns, target, rounds):
+def exact_shape(rows, columns, target, rounds, only_ridge=False):
     X, y = numbers(about(rows), columns)
     entrants = {
         "linreg": lambda: LinearRegression().fit(X, y).coef_,
         "Ridge (Cholesky)": lambda: linear_model.Ridge(0, solver="cholesky").fit(X, y).coef_,
+        "XᵀX": lambda: X.T @ X,
     }
     seconds, found = race(entrants, rounds)
-    if rows > 1000:
+    product, _ = seconds.pop("XᵀX"), found.pop("XᵀX")
+    if rows > 1000 and not only_ridge:
         with_bias = sm.add_constant(X, prepend=False, has_constant="add")
         slower = {
             "glum": lambda: glum().fit(X, y).coef_,
@@ -43,7 +45,8 @@ def exact_shape(rows, columns, target, rounds):
     ours = seconds.pop("linreg")
     fastest = min(seconds, key=seconds.get)
     show(f"Exact fit, {rows:,} × {columns:,}", ours, fastest, seconds[fastest], target)
-    if rows >= 10**6:
+    note(f"XᵀX alone, by BLAS: {span(product)}")
+    if rows >= 10**6 and not only_ridge:
         show(
             "The same", ours, "scikit-learn's LinearRegression", seconds["LinearRegression"], "15×"
         )
@@ -54,6 +57,10 @@ def exact():
     exact_shape(1_000_000, 100, "2×", 5)
     exact_shape(100_000, 1000, "1.2×", 3)
     exact_shape(1000, 10, "1×", 500)
+    exact_shape(1_700_000, 24, "3×", 7, only_ridge=True)
+    exact_shape(700_000, 90, "2.5×", 5, only_ridge=True)
+    exact_shape(70_000, 900, "1.3×", 3, only_ridge=True)
+    exact_shape(800, 7, "1.5×", 500, only_ridge=True)
 
 
 def categories():

@@ -30,6 +30,7 @@ def main() -> None:
     import panels
     import serving
     import shapes
+    import widths
     import workers
     from harness import SEED
 
@@ -55,6 +56,7 @@ def main() -> None:
         *(library.summary_cost, library.calls, commands.every_command, intervals.coverage),
         *(forecasts.forecasts_development, forecasts.forecasts_aside, forecasts.shaped_night),
         commands.sweep,
+        widths.wide,
         panels.fixed_effects,
         *(serving.one_row, serving.explanation, serving.requests, serving.exports),
     ]

@@ -27,6 +27,8 @@ def parse(kind: type[S], options: Mapping[str, Any], spell: Callable[[str], str]
             if field.required:
                 raise InputError(f"{spell(field.name)} is required")
             continue
+        if type(value) is type(field.default) and value == field.default:
+            continue
         if field.default == () and isinstance(value, str | os.PathLike):
             value = [os.fspath(value)]
         elif isinstance(value, str) and {float, str} <= {*get_args(get_args(field.type)[0])}:

@@ -53,7 +53,7 @@ class Factor:
             square = schur[FEATURES, FEATURES].T
             lower, order, rank, _ = lapack.dpstrf(square, tol=_PIVOT_TOLERANCE, lower=1)
             upper, pivots = lower.T[:rank], order.astype(np.intp) - 1
-            upper[np.tri(rank, width, -1, bool)] = 0
+            upper[np.arange(rank)[:, None] > np.arange(width)] = 0
         rank = len(upper)
         projected = _solve(upper[:, :rank], schur[pivots[:rank], TARGET], transposed=True)
         floor = max(float(schur[TARGET, TARGET] - projected @ projected), 0.0)

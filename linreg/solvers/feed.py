@@ -49,9 +49,9 @@ class Feed:
         self._block_rows = batch * max(1, max(512, _BLOCK_CELLS // (space.width + 1)) // batch)
         self._source: Block | Shuffler
         self.seconds = 0.0  # that it took to map the rows beforehand, whoever did it
-        numbers = len(problem.design.numbers)
+        numbers = problem.design.bias  # with their indicators
         # Levels take far more room when mapped than as codes.
-        self._is_mapped = not is_streamed(problem) or max(_WIDE, space.width / 2) <= numbers
+        self._is_mapped = not is_streamed(problem) or max(_WIDE, space.width / 4) <= numbers
         if self._is_mapped:
             with uncounted():
                 make = partial(self._mapped_once, problem, space.width, tuning.seed)

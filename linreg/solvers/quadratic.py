@@ -43,7 +43,7 @@ class Quadratic:
         origin = np.zeros(design.size + 1)
         origin[: len(design.fills)], origin[TARGET] = design.fills, target_mean
         totals = cross[: links.counts[0] if links else None].sum(axis=0)
-        origin, means = origin[np.append(dense, TARGET)], totals.copy()
+        origin, means = origin[np.concatenate([dense, [TARGET]])], totals.copy()
         if design.centred:
             # The target's origin is its mean already, and the bias must stay a column of ones.
             means[TARGET] = 0
@@ -61,7 +61,8 @@ class Quadratic:
         spread, curvature = np.maximum(gram.diagonal()[FEATURES], 1e-300), ridges.copy()
         for block, matrix in smoothing:
             curvature[block] += matrix.diagonal()
-        scale = np.sqrt(np.append(spread + curvature, 1))
+        scale = np.ones(len(gram))
+        scale[FEATURES] = np.sqrt(spread + curvature)
         for rows in runs:
             gram[rows] /= scale[rows, None] * scale
         cross /= scale
@@ -77,9 +78,9 @@ class Quadratic:
             gram,
             cross * design.centred,
             shares * design.centred,
-            np.append(penalty_scales, np.full(len(shares), float(design.absorbed is not None))),
-            np.append(
-                ridges / scale[FEATURES] ** 2, design.ridges[design.absorbed_block] * per_weight
+            np.concatenate([penalty_scales, np.zeros(len(shares)) + (design.absorbed is not None)]),
+            np.concatenate(
+                [ridges / scale[FEATURES] ** 2, design.ridges[design.absorbed_block] * per_weight]
             ),
             [(at, matrix / np.outer(scale[at], scale[at])) for at, matrix in smoothing],
             links,
@@ -138,7 +139,7 @@ def rebased(design: Design, coefficients: Floats) -> Floats:
 
 
 def _free_coefficients(design: Design, penalised: bool) -> Indices:
-    free = [np.flatnonzero(design.varying), design.indicators]
+    free = [design.varying.nonzero()[0], design.indicators]
     for category in design.in_effect:
         block = design.block(category)
         is_shrunk = penalised or design.ridges[block.start] > 0
@@ -164,12 +165,12 @@ def _products(
     design: Design, moments: Moments, dense: Indices, target_mean: float
 ) -> tuple[Floats, Floats, Floats, Links | None]:
     """Mean products about the fills, of dense columns and target with themselves and the levels."""
-    gram, sums = moments.about(np.append(design.fills, target_mean), moments.incomplete)
+    gram, sums = moments.about(np.concatenate([design.fills, [target_mean]]), moments.incomplete)
     width, layout = len(dense), moments.layout
     indicators = layout.indicators_of(design.incomplete)
     in_moments = np.concatenate([np.arange(layout.width), indicators, [BIAS]])
-    plain = np.append(np.flatnonzero(dense <= design.bias), width)
-    columns = np.append(in_moments[dense[plain[:-1]]], TARGET)
+    plain = np.concatenate([(dense <= design.bias).nonzero()[0], [width]])
+    columns = np.concatenate([in_moments[dense[plain[:-1]]], [TARGET]])
     if not len(sums):
         weight = moments.weight
         means = gram[BIAS, columns][None] / weight

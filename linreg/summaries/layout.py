@@ -32,7 +32,9 @@ class Layout(NamedTuple):
     @property
     def shifted(self) -> Indices:
         """The columns that have a range and a mean: the numbers and the target."""
-        return np.append(np.arange(self.width), TARGET)
+        places = np.arange(self.width + 1)
+        places[TARGET] = TARGET
+        return places
 
     def indicators_of(self, numbers: Indices) -> Indices:
         return self.width + self.incomplete.searchsorted(numbers)

@@ -127,8 +127,8 @@ class Moments(Struct, array_like=True, dict=True):
         codes, levels = _present_levels(rows, chosen)
         chosen, counts = np.arange(len(rows)) if chosen is None else chosen, list(map(len, levels))
         entries = all_entries(bases, rows.columns if bases else (), codes, counts)
-        starts = np.cumsum([0, *block_sizes(bases, counts)])
-        firsts = np.append(starts[blocks], starts[-1])
+        starts = np.array([*accumulate(block_sizes(bases, counts), initial=0)])
+        firsts = starts[[*blocks, -1]]
         weights = None if rows.weights is None else rows.weights[chosen]
         probe = chosen[:: max(1, len(chosen) // 32)]
         incomplete = _NO_PLACES
@@ -263,7 +263,7 @@ def _bounded(means: Floats, low: Floats, high: Floats) -> Floats:
 
 
 def _centre(probe: Rows) -> Floats:
-    values = np.column_stack([probe.numbers, probe.target])
+    values = np.concatenate([probe.numbers, probe.target[:, None]], axis=1)
     present = np.isfinite(values)
     weights = probe.weight_column()
     means = weights @ np.where(present, values, 0) / np.maximum(weights @ present, 1e-300)

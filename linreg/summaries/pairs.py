@@ -28,6 +28,8 @@ class Pairs(Struct, array_like=True):
     ) -> "Pairs":
         """`blocks` gives each entry's block, and `starts` each block's first slot."""
         slots, loads = entries
+        if not len(slots):
+            return cls.join([])
         plain, sizes = len(slots) - len(loads), np.diff(starts)
         # A basis has several entries, so those of small blocks are all multiplied in one table.
         is_small = (sizes <= _SMALL_BLOCK) & (len(loads) > 0)

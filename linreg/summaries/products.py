@@ -17,6 +17,7 @@ from linreg.terms.rows import Rows
 
 _NARROW = 64  # up to this many columns, BLAS spends more on packing a block than on its product
 _NARROW_ROWS, _WIDE_ROWS = 512, 2048
+_CACHED_COLUMNS = 256
 
 
 class Products(NamedTuple):
@@ -90,7 +91,10 @@ def _flat(matrix: Floats) -> tuple[Floats, Indices, int]:
     step, across = (stride // 8 for stride in matrix.strides)
     offsets = np.arange(matrix.shape[1]) * across
     length = offsets[-1] + step * (len(matrix) - 1) + 1 if matrix.size else 0
-    return as_strided(matrix, (length,), (8,), writeable=False), offsets, step
+    is_whole = matrix.flags.forc and matrix.size == length
+    cells = matrix.ravel("K") if is_whole else as_strided(matrix, (length,), (8,))
+    cells.flags.writeable = False
+    return cells, offsets, step
 
 
 def _block(columns: int, rows: int) -> Floats:
@@ -166,7 +170,14 @@ def _gather(run: Floats, cells: Floats, step: int, chosen: Indices) -> None:
 def _gather_rows(
     block: Floats, cells: Floats, offsets: Indices, step: int, chosen: Indices
 ) -> None:
-    for at in range(len(chosen)):
+    # A row of many columns would leave the cache before the next fills the same lines of the block.
+    together = len(chosen) // 8 * 8 if len(offsets) > _CACHED_COLUMNS else 0
+    for first in range(0, together, 8):
+        for column in range(len(offsets)):
+            for each in range(8):
+                row = np.uint64(first + each)
+                block[column, row] = cells[np.uint64(step * chosen[row] + offsets[column])]
+    for at in range(np.uint64(together), np.uint64(len(chosen))):
         for column in range(len(offsets)):
             block[column, at] = cells[np.uint64(step * chosen[at] + offsets[column])]
 

@@ -180,7 +180,7 @@ def block_sizes(bases: Sequence[Basis], level_counts: Sequence[int]) -> list[int
 def entry_blocks(bases: Sequence[Basis], categories: int) -> Codes:
     """The block of each entry."""
     counts = [1] * categories + [basis.entry_count for basis in bases]
-    return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return np.arange(len(counts), dtype=np.int32).repeat(counts)
 
 
 def all_entries(
