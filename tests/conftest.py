@@ -24,6 +24,12 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def no_progress_lines(monkeypatch):
+    """They come with time, so a busy machine would add them to the messages under test."""
+    monkeypatch.setattr("linreg_flows.cli.output._LOG_EVERY_SECONDS", float("inf"))
+
+
 @pytest.fixture(scope="session")
 def postgres_url():
     """A real server of this process's own. Its superuser needs no password, and other users do."""

@@ -14,6 +14,7 @@ LEVEL = "<img src=x onerror=alert(1)>"
 EMPTY = "[a](b) `c` | _d_"
 
 
+@pytest.mark.slow
 def test_the_report_and_both_uis_tell_the_story_in_the_users_words(workspace, page):
     save(houses().rename(columns={"price": TARGET}).replace("Lyon", LEVEL).assign(**{EMPTY: None}))
     with process("ui", "--mlflow-port", 0, "--prefect-port", 0, "--json") as servers:

@@ -182,6 +182,7 @@ def test_workers_share_a_file_and_its_checks_and_report_to_each_runs_own_server(
     assert sum(task["name"] == "summarise table.csv, share 2 of 2" for task in tasks) >= 2
 
 
+@pytest.mark.slow
 def test_dask_gives_the_local_result_even_when_a_worker_dies(api):
     for day in range(60):
         deliver(day, rows=2000)

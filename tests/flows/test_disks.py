@@ -50,6 +50,7 @@ def test_a_read_only_workspace_is_named(shell, command):
     assert f"cannot write in {Path.cwd()}" in done.stderr
 
 
+@pytest.mark.slow
 def test_training_needs_no_writable_installation_or_home(shell, workspace):
     (home := workspace / "home").mkdir()
     done = shell(

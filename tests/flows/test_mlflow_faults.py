@@ -73,6 +73,7 @@ def bucket(monkeypatch):
     server.stop()
 
 
+@pytest.mark.slow
 def test_artifacts_on_s3(bucket, monkeypatch):
     def denied(*_args, **_options):
         bucket.get_object(Bucket="artifacts", Key="raises one of boto's own errors")
@@ -148,6 +149,7 @@ def test_databricks_is_refused(variable, uri, monkeypatch):
     assert "not supported" in night(0).error
 
 
+@pytest.mark.slow
 def test_a_server_with_slow_files_and_no_logged_models(tmp_path_factory, monkeypatch):
     timeouts, request = [], http_artifact_repo.http_request
 
@@ -167,6 +169,7 @@ def test_a_server_with_slow_files_and_no_logged_models(tmp_path_factory, monkeyp
         assert "no answer in 1 s" in one_message(linreg("history", "price"))
 
 
+@pytest.mark.slow
 def test_searches_go_past_the_first_page(monkeypatch):
     monkeypatch.setattr("linreg_tasks.store._PAGE", 2)
     first, *_ = [night(day).json["run_id"] for day in range(3)]
@@ -180,6 +183,7 @@ def test_searches_go_past_the_first_page(monkeypatch):
     assert len(history()["versions"]) == 3
 
 
+@pytest.mark.slow
 def test_training_goes_on_after_the_champions_run_is_collected():
     runs = [night(day).json["run_id"] for day in range(3)]
     for run in runs[1:]:
@@ -268,6 +272,7 @@ def test_the_datas_credentials_reach_neither_mlflow_nor_a_report(bucket):
         (lambda data: data[:18] + b"\x03" + data[19:], "readonly"),  # binds root too
     ],
 )
+@pytest.mark.slow
 def test_a_damaged_database_is_one_message_that_names_it(api, damage, words):
     night(0), deliver(1)
     DATABASE.write_bytes(damaged := damage(DATABASE.read_bytes()))

@@ -65,6 +65,7 @@ def outcome(*arguments, **variables):
 
 
 @pytest.mark.parametrize("more", [(), pytest.param(("--dask", "local"), marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_workspaces_server_is_not_called_through_a_proxy(workspace, embedded_api, more):
     save(houses())
     with refusing(502) as (proxy, asked):
@@ -110,6 +111,7 @@ def test_a_refusal_names_the_credentials(refusal, command):
 
 
 @pytest.mark.parametrize("part", ["whole", "one table"])
+@pytest.mark.slow
 def test_a_damaged_database_is_named(workspace, part):
     save(houses())
     database = Path(".linreg/prefect/prefect.db")
@@ -168,6 +170,7 @@ def test_a_date_that_never_comes_is_refused(cron):
     assert "never comes" in linreg("schedule", save(houses()), *OPTIONS, "--cron", cron).error
 
 
+@pytest.mark.slow
 def test_searches_go_past_the_first_page(workspace, embedded_api):
     options = {"target": "price"}
     deployment = scheduling.deployment_for(

@@ -35,6 +35,7 @@ def until_fitting(child):
     assert any(line.startswith("gd: pass") for line in child.stderr)
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_kill_leave_nothing_running(workspace, embedded_api):
     save(houses())
     for how in (signal.SIGKILL, signal.SIGINT):

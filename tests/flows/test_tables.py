@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 from prefect import flow
-from prefect.logging.handlers import APILogHandler
+from prefect.logging.handlers import APILogWorker
 
 from linreg_flows import BlockedError, train
 from postgres import execute, load
@@ -70,7 +70,7 @@ def test_a_copy_of_the_flow_keeps_its_options_and_stores_no_frame_or_secret(api,
     options = {"target": "price", "solvers": "analytic", "shape": "linear", "notify": listener[0]}
     assert mine(houses(), **options)["decision"] == "promoted"
     assert flow(lambda: mine(houses(), **options))()["decision"] == "unchanged"
-    APILogHandler.flush()  # while the server is up
+    APILogWorker.drain_all()  # while the server is up
     runs = read_prefect(api, "flow_runs", flow_runs={"name": {"any_": ["my own"]}})
     assert len(runs) == 2
     assert "Porto" not in str(runs)

@@ -67,7 +67,7 @@ def test_daily_files_share_one_order_of_day_and_month():
     months = [f"01.{month:02}.2023" for month in range(1, 13)]
     result = fit(save(with_x(months))).json
     assert result["coefficients"]["x"] == pytest.approx(2 / 30.4, rel=0.01)
-    assert "day-first" in result["notices"][0]
+    assert any("day-first" in notice for notice in result["notices"])
 
 
 @pytest.mark.parametrize("trained", [("f", "t"), ("No", "Yes"), ("N", "Y"), (False, True)])

@@ -57,7 +57,12 @@ def assert_same(path, roles=PRICE, options=None, shape=False):
         run_solver("analytic", prepare(each, Objective(), None, shape), Tuning())
         for each in (here, there)
     ]
-    np.testing.assert_allclose(fits[1].estimates, fits[0].estimates, rtol=1e-8, atol=1e-10)
+    if shape:  # only a faint penalty shares the constant between a curve and the bias
+        assert fits[1].prepared.schema.shape == fits[0].prepared.schema.shape
+        rows = fits[0].prepared.problem.probe()
+        np.testing.assert_allclose(fits[1].predict(rows), fits[0].predict(rows), 1e-11, 1e-11)
+    else:
+        np.testing.assert_allclose(fits[1].estimates, fits[0].estimates, rtol=1e-8, atol=1e-10)
     return workers.labels
 
 
