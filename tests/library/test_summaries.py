@@ -193,3 +193,11 @@ def test_wide_moments_with_different_gaps_merge_to_those_of_all_rows():
         ]
     )
     np.testing.assert_allclose(merged.gram, columns.T @ columns, atol=1e-9)
+
+
+def test_a_wide_text_file_in_joined_blocks_gives_the_exact_fit(monkeypatch):
+    monkeypatch.setattr("linreg.sources.formats.blocks.BLOCK_BYTES", 500_000)
+    X = np.random.default_rng(0).integers(-99, 99, size=(900, 820)) / 8
+    table = pd.DataFrame(X).add_prefix("x").assign(price=X @ np.arange(820))
+    found = fit(save(table)).json["coefficients"]
+    np.testing.assert_allclose([found[f"x{at}"] for at in range(820)], np.arange(820), atol=1e-6)

@@ -6,7 +6,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
 from linreg.base import limits
@@ -29,15 +29,24 @@ def count_lines(data: bytes) -> int:
 
 
 def line_blocks(
-    stream: Any, label: str, small: bool, *, quoted_lines: bool, share: Share = WHOLE
+    stream: Any,
+    label: str,
+    small: bool,
+    *,
+    quoted_lines: bool,
+    share: Share = WHOLE,
+    numbers: int = 0,
 ) -> Iterator[Block]:
+    """A block's summary grows with the square of its `numbers`, so wide tables get long blocks."""
     size = HEAD_BYTES if small else BLOCK_BYTES
     offset, stop = 0, sys.maxsize
     if share != WHOLE:
         offset, stop = (_next_line(stream, at, label) for at in share.ends(stream.size()))
         stream.seek(offset)
     is_final = share.number + 1 == share.of
-    pieces = _cut(stream, label, size, quoted_lines, stop - offset)
+    cuts = _cut(stream, label, size, quoted_lines, stop - offset)
+    joined = 1 if small else min(1 + numbers // 800, 6)
+    pieces = iter(lambda: b"".join(islice(cuts, joined)), b"")
     for data, following in pairwise(chain([next(pieces, b"")], pieces, [b""])):
         text = data if offset else data.removeprefix(codecs.BOM_UTF8)
         if not offset and not text.strip():

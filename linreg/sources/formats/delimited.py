@@ -34,8 +34,9 @@ def _blocks(
 ) -> Iterator[tuple[bytes, PendingChunk]]:
     def blocks(share: Share) -> Iterator[Block]:
         with open_stream() as stream:
+            small, numbers = request.head_only, len(request.numbers) + len(request.digits)
             for block in line_blocks(
-                stream, label, request.head_only, quoted_lines=True, share=share
+                stream, label, small, quoted_lines=True, share=share, numbers=numbers
             ):
                 yield block._replace(data=_with_doubled_quotes(block.data))
 
