@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import httpx
+import pytest
 from playwright.sync_api import expect
 
 from stack import interrupt, mlflow_client, process
