@@ -107,7 +107,7 @@ DURING_A_RUN = [
     "linreg.summaries.cache.Cache.put",
     "linreg_tasks.experiment.Experiment.open",
     "linreg_tasks.registry.Registry.champion",
-    "linreg.fitting.prepare",
+    "linreg.training.reshaping.propose",
     "linreg.training.run.run_solver",
     "linreg_tasks.pyfunc.save",
     "linreg_tasks.tracking.write_tables",

@@ -61,4 +61,4 @@ def test_dask_finds_the_same_shape(api):
     np.testing.assert_allclose(remote.estimates, local.estimates, 1e-10, 1e-12)
     tasks = read_prefect(api, "task_runs", flow_runs={"name": {"like_": "far"}})
     # The first summary, the search's sample, and the summary with the shape.
-    assert sum(task["name"] == "summarise files from 1" for task in tasks) >= 3
+    assert sum(task["name"] == "summarise 0.csv" for task in tasks) >= 3
