@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from linreg.base import limits
 from linreg.base.arrays import Floats, Indices
 from linreg.base.errors import as_in_data
+from linreg.base.parallel import single_threaded_blas
 from linreg.schema import dates
 from linreg.solvers import lasso
 from linreg.solvers.factor import Factor
@@ -87,6 +88,7 @@ class _Refits:
         self._evaluation, self._prepared = evaluation, evaluation.selected.prepared
         self.folds: dict[int, Moments] = self._prepared.train.by("fold")
 
+    @single_threaded_blas()  # on such small matrices, threads mostly wait for each other
     def errors(self) -> tuple[list[float], list[LearningPoint]]:
         """Each fold's, and the learning curve."""
         folds = list(self.folds)
