@@ -23,7 +23,9 @@ def score_sources(
 ) -> Iterator[pa.Table]:
     """The input's rows, in order and as they were, with the model's columns added."""
     read, decimal = model.design.reader(sources, options), usual_decimal(model.design.columns)
-    request = Request(tuple(model.design.required), options, decimal=decimal, empty_rows=True)
+    request = Request(
+        tuple(model.design.required), options, decimal=decimal, empty_rows=True, is_copied=True
+    )
 
     effects = model.attribution() if explain else None
 

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from itertools import chain
 from pathlib import Path
@@ -19,6 +20,7 @@ from linreg.base.storage import remove_abandoned, replacing
 from linreg.schema.columns import is_flat, is_text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_GROUP_ROWS, _GROUP_BYTES = 2**20, 128 * 2**20
 
 
 def write(tables: Iterable[pa.Table], path: Path | None) -> None:
@@ -137,9 +139,29 @@ def _write_typed(tables: Iterator[pa.Table], sink: Any, *, parquet: bool) -> Non
     else:
         schema = pa.schema([f.with_type(pa.string()) if is_text(f.type) else f for f in schema])
         writer = pa.ipc.new_file(sink, schema)
-    with writer:
-        for table in chain([first], tables):
-            writer.write_table(table if table.schema == schema else _cast(table, schema))
+    alike = (t if t.schema == schema else _cast(t, schema) for t in chain([first], tables))
+    # Encoding is the slowest step and uses one core, so it never waits for the next rows.
+    with writer, ThreadPoolExecutor(1) as encoder:
+        written = None
+        for group in _row_groups(alike):
+            if written:
+                written.result()
+            written = encoder.submit(writer.write_table, group)
+        if written:
+            written.result()
+
+
+def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Each row group builds its own dictionaries, so large ones are both smaller and quicker."""
+    gathered: list[pa.Table] = []
+    rows = size = 0
+    for table in tables:
+        if gathered and (size >= _GROUP_BYTES or rows + len(table) > _GROUP_ROWS):
+            yield pa.concat_tables(gathered)
+            gathered, rows, size = [], 0, 0
+        gathered.append(table)
+        rows, size = rows + len(table), size + table.get_total_buffer_size()
+    yield pa.concat_tables(gathered)
 
 
 def _repeats(cells: pa.ChunkedArray) -> bool:

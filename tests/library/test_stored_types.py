@@ -113,10 +113,19 @@ def test_only_a_terminal_gets_control_characters_spelled_out(is_terminal, monkey
     assert out.buffer.getvalue().decode() == expected
 
 
+@pytest.mark.parametrize("name", ["out.parquet", "out.arrow"])
+def test_rows_keep_their_order_over_many_row_groups(name, monkeypatch):
+    monkeypatch.setattr(writing, "_GROUP_ROWS", 25)
+    table = pa.table({"at": range(200)})
+    writing.write([table[at : at + 10] for at in range(0, 200, 10)], Path(name))
+    read = pq.read_table(name) if name.endswith("parquet") else pa.ipc.open_file(name).read_all()
+    assert read == table
+
+
 def test_parquet_output_is_no_larger_than_usual():
     numbers = np.random.default_rng(0).normal(size=(30_000, 3))
     table = pa.table({"a": numbers[:, 0].round(2), "b": numbers[:, 1].round(3), "c": numbers[:, 2]})
-    writing.write([table], Path("ours.parquet"))
+    writing.write([table[at : at + 1000] for at in range(0, 30_000, 1000)], Path("ours.parquet"))
     pq.write_table(table, "usual.parquet")
     assert pq.read_table("ours.parquet") == table
     assert Path("ours.parquet").stat().st_size <= Path("usual.parquet").stat().st_size
