@@ -14,7 +14,8 @@ from msgspec.structs import astuple
 from linreg.base.arrays import Floats
 from linreg.base.deferred import Deferred
 from linreg.base.errors import InputError
-from linreg.base.storage import damage, from_json, to_json, write_atomically
+from linreg.base.files import write_atomically
+from linreg.base.storage import damage, from_json, to_json
 from linreg.model.attribution import Attribution
 from linreg.model.calibration import Calibration
 from linreg.model.effects import of_design

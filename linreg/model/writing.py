@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
 from linreg.base.errors import InputError, quoted
+from linreg.base.files import remove_abandoned, replacing
 from linreg.base.parallel import ordered_map
-from linreg.base.storage import remove_abandoned, replacing
 from linreg.schema.columns import is_flat, is_text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from linreg.base.arrays import Floats, Indices, pooled
+from linreg.base.files import writing_scratch
 from linreg.base.parallel import ordered_map
-from linreg.base.storage import writing_scratch
 from linreg.summaries.stream import HeldRows, RowStream
 from linreg.terms.rows import Rows
 

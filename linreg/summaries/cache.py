@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import xxhash
 
+from linreg.base.files import write_atomically
 from linreg.base.parallel import ordered_map
-from linreg.base.storage import pack, unpack, write_atomically
+from linreg.base.storage import pack, unpack
 from linreg.sources.partition import Partition
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from linreg.base.errors import ServiceError, redact
-from linreg.base.storage import writing
+from linreg.base.files import writing
 from linreg_tasks.faults import cause_of
 
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import mlflow
 
 from linreg.base.errors import InputError, ServiceError
-from linreg.base.storage import write_atomically
+from linreg.base.files import write_atomically
 from linreg_tasks.faults import DAMAGED, failing_clearly
 from linreg_tasks.workspace import Workspace
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from mlflow.entities import Run
 
 from linreg.base.errors import InputError, ServiceError
-from linreg.base.storage import write_atomically
+from linreg.base.files import write_atomically
 from linreg.report.history import Life, Outlines, PastRun, Serving, history_page, stamped
 from linreg.training.succession import Event
 from linreg_tasks import watching

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from linreg.base.errors import InputError, redact
-from linreg.base.storage import digest, write_atomically
+from linreg.base.files import write_atomically
+from linreg.base.storage import digest
 from linreg_tasks.deadline import within
 from linreg_tasks.experiment import Experiment
 from linreg_tasks.workspace import Workspace

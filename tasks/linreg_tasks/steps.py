@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from prefect import get_run_logger
 
 from linreg.base.errors import Caution, InputError, ServiceError, quoted
+from linreg.base.files import writing
 from linreg.base.parallel import checkpoint
-from linreg.base.storage import writing
 from linreg.fitting import Fit
 from linreg.report import formatting, pages, story
 from linreg.report.fates import column_fates

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from linreg.base.files import writing
 from linreg.base.parallel import checkpoint
-from linreg.base.storage import writing
 from linreg.report import formatting, sweeps
 from linreg.summaries.dataset import Dataset
 from linreg.training import sweep as sweeping

@@ -9,7 +9,7 @@ import psutil
 from filelock import FileLock
 
 from linreg.base.errors import ServiceError
-from linreg.base.storage import write_atomically
+from linreg.base.files import write_atomically
 
 
 @dataclass(frozen=True)

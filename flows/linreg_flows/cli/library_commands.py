@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from linreg.base.errors import InputError, listed
 from linreg.base.extras import require
+from linreg.base.files import write_atomically
 from linreg.base.settings import Objective, Reading, Replay, Roles, Tuning
-from linreg.base.storage import write_atomically
 from linreg.model import scoring, writing
 from linreg.model.fitted import Model
 from linreg.sources.discovery import discover

@@ -31,7 +31,7 @@ def say(message: str) -> None:
 @contextlib.contextmanager
 def printing() -> Iterator[None]:
     """Around writes to standard output, which may lead to a full disk."""
-    from linreg.base.storage import writing
+    from linreg.base.files import writing
 
     with writing("standard output"):
         yield

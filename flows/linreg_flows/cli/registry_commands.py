@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from linreg.base.errors import InputError, number, quoted
-from linreg.base.storage import write_atomically
+from linreg.base.files import write_atomically
 from linreg.model.fitted import Model
 from linreg.report.history import history_page, stamped, with_history
 from linreg.training.settings import checked_name

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
-from linreg.base.storage import writing_scratch
+from linreg.base.files import writing_scratch
 
 
 class Spool:
