@@ -2,10 +2,8 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,7 +18,6 @@ from linreg.base.settings import Names, Objective, Replay, Roles, days, each_nam
 from linreg.features import refuse_unloggable, shape_of
 from linreg.forecasting import trend_end
 from linreg.summaries.dataset import Dataset
-from linreg.summaries.errors import squared_error
 from linreg.summaries.gathering import merged_by_time, timelines
 from linreg.summaries.ingest import with_schema
 from linreg.summaries.layout import TARGET
@@ -30,18 +27,15 @@ from linreg.summaries.notices import notices_of, similar_levels
 from linreg.summaries.scan import Plan
 from linreg.summaries.split import Timeline
 from linreg.summaries.summary import Summary
-from linreg.terms.design import Design
 from linreg.terms.schema import Schema
 from linreg.terms.shape import LEFT_OUT, Shape
-from linreg.training import logged_replay
 from linreg.training.diagnostics import refit
 from linreg.training.frozen import GROWTH
 from linreg.training.periods import Periods
+from linreg.training.replay_errors import EarlierRows, Replayed, Scorer
 
 _MONTH_DAYS = days("1mo")
 _LINEAR = "linear shape"
-
-_Train = Callable[[Moments], tuple[Design, Floats]]
 
 
 class _Turn(NamedTuple):
@@ -167,15 +161,32 @@ def replay(
     refuse_unloggable(periods.before(len(moments)), periods.schema.shape)
     windows = _windows(periods, settings.windows)
     half_lives = _half_lives(periods, settings.half_lives)
-    errors: dict[str, list[float]] = defaultdict(list)
+    scorer, count = Scorer(periods), len(moments)
+
+    def score(
+        policies: dict[str, Iterator[_Turn]], shape: Shape, shaped: Sequence[Moments], end: int
+    ) -> None:
+        schema = replace(periods.schema, shape=shape)
+        earlier = EarlierRows(periods, end - 1) if shape.log_target else None
+        with single_threaded_blas():
+            for name, turns in policies.items():
+                for turn in turns:
+                    checkpoint("replaying")
+                    design = learn_design(schema, turn.seen, similar)
+                    model = Replayed(design, refit(design, turn.seen, l1, l2))
+                    if earlier:
+                        model = model._replace(
+                            response=earlier.response(model, turn.seen, turn.span)
+                        )
+                    scorer.add(name, model, turn.scored, shaped)
+
     for shape, scored in _stages(periods, first, similar, auto=auto):
-        learn = partial(learn_design, replace(periods.schema, shape=shape), similar_levels=similar)
         # The model that is never retrained keeps the first shape to the end.
         is_first = scored.start == first
-        shaped = periods.shaped(shape, len(moments) if is_first else scored.stop)
+        shaped = periods.shaped(shape, count if is_first else scored.stop)
         start = Moments.merge(shaped[: scored.start])
         growing = accumulate(shaped[scored.start : scored.stop - 1], _joined, initial=start)
-        policies = {"expanding": _each_period(growing, np.zeros(len(moments), int), scored)}
+        policies = {"expanding": _each_period(growing, np.zeros(count, int), scored)}
         for name, reach in windows.items():
             policies[f"sliding {name}"] = _each_period(
                 _sliding(shaped, reach, scored), reach, scored
@@ -184,32 +195,18 @@ def replay(
         for name, life in (half_lives | found_life).items():
             policies[f"half-life {name}"] = _fading(periods, shaped, life or math.inf, scored)
         if is_first:
-            policies["never"] = iter([_Turn(start, range(first), range(first, len(moments)))])
-
-        def train(
-            seen: Moments, learn: Callable[[Moments], Design] = learn
-        ) -> tuple[Design, Floats]:
-            checkpoint("replaying")
-            design = learn(seen)
-            return design, refit(design, seen, l1, l2)
-
-        with single_threaded_blas():
-            if shape.log_target:
-                found = _scored_on_rows(policies.values(), train, periods, scored.stop)
-            else:
-                found = [_scored_on_moments(turns, train, shaped) for turns in policies.values()]
-        for name, each in zip(policies, found, strict=True):
-            errors[name].extend(each)
-    written = periods.schema.shape
-    if auto and not written.needs_own_summary:
-        errors[_LINEAR] = _as_written(periods, range(first, len(moments)), similar, l1, l2)
+            policies["never"] = iter([_Turn(start, range(first), range(first, count))])
+        score(policies, shape, shaped, scored.stop)
+    if auto and not periods.schema.shape.needs_own_summary:
+        expanding = _fading(periods, moments, math.inf, range(first, count))
+        score({_LINEAR: expanding}, _as_written(periods.schema), moments, count)
+    errors = {name: each[first:] for name, each in scorer.squared_errors().items()}
     weights = np.array([each.weight for each in moments[first:]])
-    by_policy = {name: np.array(each) for name, each in errors.items()}
     return Backtest(
         periods.schema,
         periods.starts[first:],
         weights,
-        by_policy,
+        errors,
         [*periods.notices, *_shortfalls(periods, windows)],
         {name: _options(periods, name) for name in errors},
     )
@@ -225,22 +222,13 @@ def _options(periods: Periods, policy: str) -> dict[str, str]:
     return own | ({"half_life": "none"} if periods.schema.half_life else {})
 
 
-def _as_written(
-    periods: Periods, scored: range, similar: str | None, l1: float, l2: float
-) -> list[float]:
-    """The errors of an expanding window without a shape, and so without time."""
-    schema, moments = periods.schema, periods.moments
+def _as_written(schema: Schema) -> Shape:
+    """No shape, and so none of the terms that were added for time."""
     numbers, categories = (
         tuple(LEFT_OUT if term.name in schema.added else 0.0 for term in terms)
         for terms in (schema.numbers, schema.categories)
     )
-    schema, errors = replace(schema, shape=Shape((), numbers, numbers, categories)), []
-    with single_threaded_blas():
-        for turn in _fading(periods, moments, math.inf, scored):
-            design = learn_design(schema, turn.seen, similar)
-            estimates = refit(design, turn.seen, l1, l2)
-            errors.append(squared_error(design, estimates, moments[turn.scored.start]))
-    return errors
+    return Shape((), numbers, numbers, categories)
 
 
 def _fading(
@@ -309,27 +297,6 @@ def _stages(
 def _each_period(seen: Iterator[Moments], reach: np.ndarray, scored: range) -> Iterator[_Turn]:
     for moments, now in zip(seen, scored, strict=True):
         yield _Turn(moments, range(reach[now], now), range(now, now + 1))
-
-
-def _scored_on_moments(turns: Iterator[_Turn], train: _Train, shaped: Sequence[Moments]) -> Floats:
-    errors: list[float] = []
-    for turn in turns:
-        model = train(turn.seen)
-        errors += (squared_error(*model, shaped[now]) for now in turn.scored)
-    return np.array(errors)
-
-
-def _scored_on_rows(
-    policies: Iterable[Iterator[_Turn]], train: _Train, periods: Periods, end: int
-) -> list[Floats]:
-    earlier, models = logged_replay.EarlierRows(periods, end - 1), []
-    for turns in policies:
-        by_period: dict[int, logged_replay.Logged] = {}
-        for turn in turns:
-            model = earlier.complete(*train(turn.seen), turn.seen, turn.span)
-            by_period |= dict.fromkeys(turn.scored, model)
-        models.append(by_period)
-    return logged_replay.squared_errors(periods, models)
 
 
 def _joined(older: Moments, newer: Moments) -> Moments:

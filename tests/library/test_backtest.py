@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from linreg.training import replay_errors
 from support import bends, houses, linreg, save
 
 
@@ -84,3 +85,26 @@ def test_a_logged_target_is_scored_in_its_own_units():
     assert all(np.isfinite(each).all() for each in period_errors(table).values())
     options = ("--target", "log(y)", "--time", "date")
     assert "line 902" in linreg("backtest", "table.csv", *options).error
+
+
+@pytest.mark.parametrize("guard", ["floor", "long tail"])
+def test_errors_are_those_of_the_guarded_predictions(guard, monkeypatch):
+    random = np.random.default_rng(0)
+    x = random.exponential(size=2400)
+    level = 0 if guard == "floor" else 50
+    table = daily(pd.DataFrame({"x": x, "y": level + 2 * x + random.uniform(0, 1, 2400)}))
+    last = table.index >= 2300
+    table.loc[2399, "x"] = -5 if guard == "floor" else 1000
+    found = period_errors(table)
+
+    seen, x = table[~last], table.x[last]
+    line = np.polynomial.Polynomial.fit(seen.x, seen.y, 1)
+    guarded = line(x.clip(upper=2 * seen.x.max() - seen.x.min())).clip(0)
+    for policy, predicted in (("expanding", guarded), ("linear shape", line(x))):
+        expected = np.mean((predicted - table.y[last]) ** 2) ** 0.5
+        assert found[policy][-1] == pytest.approx(expected, rel=0.01)
+    assert found["expanding"][-1] < 0.6 * found["linear shape"][-1]
+
+    monkeypatch.setattr(replay_errors, "_WAITING_COEFFICIENTS", 100)
+    for policy, errors in period_errors(table).items():
+        assert errors == pytest.approx(found[policy])
