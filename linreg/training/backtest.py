@@ -29,10 +29,10 @@ from linreg.summaries.split import Timeline
 from linreg.summaries.summary import Summary
 from linreg.terms.schema import Schema
 from linreg.terms.shape import LEFT_OUT, Shape
-from linreg.training.diagnostics import refit
 from linreg.training.frozen import GROWTH
+from linreg.training.least_squares import LeastSquares
 from linreg.training.periods import Periods
-from linreg.training.replay_errors import EarlierRows, Replayed, Scorer
+from linreg.training.replay_errors import EarlierRows, Scorer
 
 _MONTH_DAYS = days("1mo")
 _LINEAR = "linear shape"
@@ -173,11 +173,9 @@ def replay(
                 for turn in turns:
                     checkpoint("replaying")
                     design = learn_design(schema, turn.seen, similar)
-                    model = Replayed(design, refit(design, turn.seen, l1, l2))
+                    model = LeastSquares.of(design, turn.seen, l1, l2)
                     if earlier:
-                        model = model._replace(
-                            response=earlier.response(model, turn.seen, turn.span)
-                        )
+                        model = earlier.complete(model, turn.seen, turn.span)
                     scorer.add(name, model, turn.scored, shaped)
 
     for shape, scored in _stages(periods, first, similar, auto=auto):

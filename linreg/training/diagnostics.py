@@ -8,23 +8,19 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
 from linreg.base import limits
 from linreg.base.arrays import Floats, Indices
 from linreg.base.errors import as_in_data
 from linreg.base.parallel import single_threaded_blas
 from linreg.schema import dates
-from linreg.solvers import lasso
-from linreg.solvers.factor import Factor
-from linreg.solvers.quadratic import Quadratic
 from linreg.summaries.errors import squared_error
 from linreg.summaries.moments import Moments
 from linreg.summaries.split import fold_of
-from linreg.terms.design import Design
 from linreg.terms.nodes import level_name
 from linreg.terms.rows import Rows
 from linreg.training.holdout import Evaluation
+from linreg.training.least_squares import LeastSquares
 
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99)
 
@@ -50,17 +46,6 @@ class Diagnostics:
     residuals: Floats  # of the held-out sample
     worst_groups: list[Group]
     is_too_wide: bool  # for folds and a learning curve
-
-
-def refit(design: Design, moments: Moments, l1: float, l2: float) -> Floats:
-    """The least-squares coefficients, from the summary alone."""
-    quadratic = Quadratic.of(design, moments, penalised=bool(l1 or l2))
-    point = (
-        lasso.minimum(quadratic, l1, l2, accuracy=1e-8)
-        if l1
-        else Factor.cholesky(quadratic, l2).minimum
-    )
-    return quadratic.coefficients(point)
 
 
 def diagnose(evaluation: Evaluation) -> Diagnostics:
@@ -104,27 +89,22 @@ class _Refits:
 
     def rmse(self, training: list[int], *scored: list[int] | None) -> list[float]:
         """On each list of folds. None stands for the held-out rows."""
-        problem, moments = self._prepared.problem, self._moments(training)
-        design = self._prepared.learn(moments)
-        estimates = refit(design, moments, problem.l1, problem.l2)
-        if (response := self._evaluation.selected.response) is None:
-            return [math.sqrt(squared_error(design, estimates, self._moments(s))) for s in scored]
-        # Moments of a logged target say nothing of errors in its own units, so the samples do.
-        bare = replace(response, factor=1.0, offset=0.0)
+        problem, seen = self._prepared.problem, self._moments(training)
+        model = LeastSquares.of(self._prepared.learn(seen), seen, problem.l1, problem.l2)
+        if response := self._evaluation.selected.response:
+            model = model.with_response(response, self._rows(training))
 
-        def outcomes(folds: list[int] | None) -> tuple[Floats, Floats, Floats]:
-            rows = design.align(self._rows(folds))
-            predictions = bare(design.apply(rows, estimates))
-            return rows.target + response.offset, predictions, rows.weight_column()
+        def error(folds: list[int] | None) -> float:
+            if model.is_linear_on(moments := seen if folds == training else self._moments(folds)):
+                return math.sqrt(squared_error(model.design, model.coefficients, moments))
+            rows = self._rows(folds)
+            return (
+                math.sqrt(model.squares(rows) / rows.weight_column().sum())
+                if len(rows)
+                else math.nan
+            )
 
-        actual, predicted, weights = outcomes(training)
-        factor = (weights @ actual) / (weights @ predicted) if len(weights) else response.factor
-        return [
-            math.sqrt(np.average((actual - factor * predicted) ** 2, weights=weights))
-            if len(weights)
-            else math.nan
-            for actual, predicted, weights in map(outcomes, scored)
-        ]
+        return list(map(error, scored))
 
     def _moments(self, folds: list[int] | None) -> Moments:
         if folds is None:

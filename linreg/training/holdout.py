@@ -18,6 +18,7 @@ from linreg.summaries.summary import Slice
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
 from linreg.terms.schema import Batch, Schema
+from linreg.training.least_squares import is_within_reach
 from linreg.training.seasonal import Seasonal, seasonal_baseline
 
 TIE = 1e-3
@@ -39,8 +40,9 @@ class Side:
     def __init__(self, piece: Slice, shaped: Slice | None, schema: Schema, design: Design) -> None:
         assert piece.sample is not None
         self.design, self.moments = design, piece.moments()
-        # Moments of a logged target say nothing of errors in its own units.
-        self._shaped = None if design.shape.log_target or not shaped else shaped.moments()
+        # Moments say nothing of errors in a logged target's own units, or with a number held.
+        is_linear = not design.shape.log_target and is_within_reach(design, self.moments)
+        self._shaped = shaped.moments() if shaped and is_linear else None
         self.group_sums = shaped.groups if shaped and self._shaped else None
         self.batch: Batch = schema.read_typed(piece.sample.ordered())
         self.rows: Rows = design.align(self.batch.rows)

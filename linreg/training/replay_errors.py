@@ -2,48 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from linreg.base.arrays import Floats, Indices
 from linreg.base.parallel import checkpoint, ordered_map
-from linreg.model.groups import linear_predictions
-from linreg.model.response import Response, in_units
+from linreg.model.response import Response
 from linreg.schema.chunk import PendingChunk
 from linreg.schema.columns import to_floats
 from linreg.summaries import sampling
 from linreg.summaries.errors import squared_error
-from linreg.summaries.layout import FEATURES, TARGET
+from linreg.summaries.layout import TARGET
 from linreg.summaries.moments import Moments
 from linreg.summaries.scan import by_label, usable
 from linreg.summaries.summary import sample_size
-from linreg.terms.design import Design
-from linreg.terms.rows import Rows
 from linreg.terms.schema import Batch
+from linreg.training.least_squares import LeastSquares
 from linreg.training.periods import Periods
 
 _FACTOR_ROWS = 5_000
 _WAITING_COEFFICIENTS = 10_000_000  # of the models that share a pass over the rows
-
-
-class Replayed(NamedTuple):
-    design: Design
-    coefficients: Floats
-    response: Response | None = None
-
-    def is_linear_on(self, moments: Moments) -> bool:
-        """Whether no logarithm, floor or held number can change a prediction for these rows."""
-        if self.response or self.design.floor is not None:
-            return False
-        least, most = self.design.reach
-        return not ((moments.low[FEATURES] < least) | (moments.high[FEATURES] > most)).any()
-
-    def squares(self, rows: Rows) -> float:
-        design = self.design
-        linear = linear_predictions(design, self.coefficients, None, design.align(rows))
-        misses = in_units(linear, self.response, design.floor) - rows.target
-        return float(rows.weight_column() @ misses**2)
 
 
 class EarlierRows:
@@ -57,17 +35,11 @@ class EarlierRows:
         )
         self._rows, self._places = batch.rows, _places(batch, periods)
 
-    def response(self, model: Replayed, seen: Moments, span: range) -> Response:
-        """As in training, a factor makes the mean right on the rows that the model saw."""
-        design, coefficients = model.design, model.coefficients
+    def complete(self, model: LeastSquares, seen: Moments, span: range) -> LeastSquares:
         inside = np.flatnonzero((self._places >= span.start) & (self._places < span.stop))
-        rows, shape = design.align(self._rows[inside[:_FACTOR_ROWS]]), design.shape
-        ceiling, factor = float(seen.high[TARGET]) + shape.headroom, 1.0
-        if len(rows):
-            bare = Response(1.0, ceiling)(design.apply(rows, coefficients))
-            weights = rows.weight_column()
-            factor = float(weights @ (rows.target + shape.log_offset) / (weights @ bare))
-        return Response(factor, ceiling, shape.log_offset)
+        shape = model.design.shape
+        response = Response(1.0, float(seen.high[TARGET]) + shape.headroom, shape.log_offset)
+        return model.with_response(response, self._rows[inside[:_FACTOR_ROWS]])
 
 
 class Scorer:
@@ -76,10 +48,12 @@ class Scorer:
     def __init__(self, periods: Periods) -> None:
         self._periods = periods
         self._errors: dict[str, Floats] = defaultdict(lambda: np.zeros(len(periods.starts)))
-        self._waiting: dict[int, list[tuple[Floats, Replayed]]] = defaultdict(list)
+        self._waiting: dict[int, list[tuple[Floats, LeastSquares]]] = defaultdict(list)
         self._coefficients = 0
 
-    def add(self, policy: str, model: Replayed, scored: range, shaped: Sequence[Moments]) -> None:
+    def add(
+        self, policy: str, model: LeastSquares, scored: range, shaped: Sequence[Moments]
+    ) -> None:
         """`shaped` has each period's moments with the model's shape."""
         errors, waits = self._errors[policy], False
         for period in scored:

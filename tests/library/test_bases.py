@@ -12,6 +12,7 @@ from linreg.features import prepare
 from linreg.fitting import run_solver
 from linreg.terms.bases import Basis, Curve, Levels, Line
 from linreg.terms.shape import LEFT_OUT, Shape
+from linreg.training.diagnostics import diagnose
 from linreg.training.holdout import evaluate
 from support import SOLVERS, fit, houses, ingested, linreg, save
 
@@ -161,3 +162,17 @@ def test_a_logged_target_comes_back_unbiased():
     table.loc[40, "price"] = 0
     assert "line 42: column 'price' holds 0" in fit(save(table), target="log(price)").error
     assert fit("table.csv", target="log1p(price)").status == 0
+
+
+def test_a_wild_number_that_the_model_holds_does_not_swamp_its_errors():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.exponential(size=60_000), "t": np.arange(60_000.0)})
+    table["y"] = 50 + 2 * table.x + random.normal(size=60_000)
+    table.loc[59_000, "x"] = 1e5
+    data = ingested(save(table), "y", time="t", features=("x",))
+    result = run_solver("analytic", prepare(data, Objective(), None, True), Tuning())
+    newest, evaluation = table[-data.test.rows :], evaluate([result], data)
+    real = np.mean((result.model.predict(newest) - newest.y) ** 2) ** 0.5
+    assert evaluation.test.is_sampled and real < 1.2
+    assert evaluation.selected_errors.test.rmse == pytest.approx(real, rel=0.1)
+    assert diagnose(evaluation).learning[-1].test_rmse == pytest.approx(real, rel=0.1)
