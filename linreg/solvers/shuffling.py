@@ -114,4 +114,5 @@ class _OnDisk:
             if self._width > _LONG_RECORD:
                 yield self._unpack(records), order
             else:
-                yield self._unpack(records.take(order, 0)), None
+                records = records.take(order, 0, pooled(*records.shape), mode="clip")
+                yield self._unpack(records), None

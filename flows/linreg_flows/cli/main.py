@@ -228,4 +228,5 @@ def main() -> None:
     signal.signal(signal.SIGTERM, this.interrupt)
     apply_defaults()
     process.quieten_libraries()
+    process.spare_memory()
     this.leave(run(sys.argv[1:], this))

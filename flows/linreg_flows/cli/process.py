@@ -54,6 +54,11 @@ def end_children() -> None:
                 child.kill()
 
 
+def spare_memory() -> None:
+    """Before Arrow is loaded. Its allocator would keep freed batches for a second, or 100 MB."""
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10")  # ms; with none, each batch faults anew
+
+
 def quieten_libraries() -> None:
     """Prefect's logs still reach its UI; the terminal gets one message, not a traceback."""
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")

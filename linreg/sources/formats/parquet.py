@@ -18,6 +18,9 @@ from linreg.sources.unpacking import leaves, long_bytes, oversized, refuse_overs
 
 _HEAD_GROUPS = 8
 _PROBE_ROWS = 8
+# Several decoded batches wait for the threads at once, so they are smaller than a frame's slices.
+_DECODED_CELLS = 2_000_000
+_LEAST_ROWS = 25_000  # with fewer, merging a wide table's summaries would outweigh making them
 
 
 def read(stream: Any, label: str, request: Request) -> Iterator[PendingChunk]:
@@ -37,6 +40,7 @@ def read(stream: Any, label: str, request: Request) -> Iterator[PendingChunk]:
             if name not in sizes.delta_coded and not pa.types.is_dictionary(schema.field(name).type)
         ]
         rows = rows_at_once(request, len(names), sizes.per_row(names))
+        rows = min(rows, max(_DECODED_CELLS // max(len(names), 1), _LEAST_ROWS))
         file = _open(stream, metadata, coded) if coded else file
         counts = (metadata.row_group(at).num_rows for at in range(metadata.num_row_groups))
         edges = [0, *accumulate(counts)]
