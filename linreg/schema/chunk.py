@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from linreg.base import limits
+from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, listed, quoted
 from linreg.base.settings import Reading
 
@@ -50,7 +51,7 @@ class Request:
     share: Share = WHOLE  # only for a file that `readers.can_share`
 
     def selects(self, header: Sequence[str]) -> list[str]:
-        if self.wanted is None:
+        if self.wanted is None or self.wanted.issuperset(header):
             return list(header)
         return matching(header, self.wanted) or list(header[:1])
 
@@ -69,6 +70,8 @@ class Chunk:
     separator: str = ""  # between the fields of a text file
     left_out: Mapping[str, int] = field(default_factory=dict)  # lines that are no rows, by reason
     is_typed: bool = False  # read before, so that units and zones are already dealt with
+    # Columns of a frame that are not in `table`: they take longer to convert than a row to predict.
+    floats: Mapping[str, Floats] = field(default_factory=dict)
 
     def where(self, row: int) -> str:
         return f"{self.origin}, {self.locate(row)}"
@@ -77,6 +80,8 @@ class Chunk:
         match = find_name(name, self.header)
         if match is None:
             return None
+        if match in self.floats:
+            return pa.array(self.floats[match])
         column = self.table.column(match)
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 
+from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading
 from linreg.schema import dates, levels, missing, numbers
@@ -92,16 +93,20 @@ def typed_table(
 
 
 def typed(chunk: Chunk, column: Column, *, strict: bool = True) -> pa.Array:
-    """The column as float64, timestamps, level codes or text.
+    """The column as float64, timestamps, level codes or text. `to_floats` reads the first two.
 
     Without `strict`, for columns that no model uses, what does not fit is missing.
     """
-    cells, form = chunk.find(column.name), column.format
+    form = column.format
+    takes_floats = column.kind in ("number", "boolean") and not form.missing
+    if takes_floats and column.name in chunk.floats:
+        return chunk.floats[column.name]
+    cells = chunk.find(column.name)
     if cells is None and strict:
         raise no_such_column(column.name, chunk.header, chunk.origin)
     if cells is None or (not strict and not is_flat(cells.type)):
         cells = pa.nulls(len(chunk.table), pa.string())
-    if column.kind in ("number", "boolean") and cells.type == pa.float64() and not form.missing:
+    if takes_floats and cells.type == pa.float64():
         return cells
     if not is_flat(cells.type):
         raise InputError(
@@ -210,8 +215,10 @@ def _fault(value: str, form: ColumnFormat, decimal: str | None) -> str:
     )
 
 
-def to_floats(values: pa.Array) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+def to_floats(values: pa.Array | Floats) -> Floats:
     """A typed column as numbers, NaN where missing. Dates are days since 1970."""
+    if isinstance(values, np.ndarray):
+        return values
     if pa.types.is_timestamp(values.type):
         microseconds = values.cast(pa.int64()).cast(pa.float64(), safe=False)
         values = pc.divide(microseconds, dates.MICROSECONDS_PER_DAY)

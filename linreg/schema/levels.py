@@ -13,6 +13,7 @@ from linreg.schema.column_format import ColumnFormat
 from linreg.schema.missing import without_spellings
 
 MISSING = ""
+CODED = pa.dictionary(pa.int32(), pa.string())
 FEW = 100  # Python handles this many levels sooner than Arrow sets up a hash table
 _HANDFUL = 8  # and checks this many sooner than Arrow starts its kernels
 _MANY_CELLS = 10_000
@@ -25,8 +26,8 @@ def as_text(cells: pa.Array) -> pa.Array:
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return pc.fill_null(as_text(cells.dictionary).take(cells.indices), MISSING)
-    if len(cells) <= _HANDFUL and _are_plain(cells):
-        return cells if cells.type == pa.string() else cells.cast(pa.string())
+    if len(cells) <= _HANDFUL and (words := _plain_words(cells)) is not None:
+        return cells if kind == pa.string() else pa.array(words, pa.string())
     if pa.types.is_floating(kind):
         whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**62))
         integers = pc.if_else(whole, cells, None).cast(pa.int64(), safe=False).cast(pa.string())
@@ -42,11 +43,12 @@ def as_text(cells: pa.Array) -> pa.Array:
     return pc.if_else(truth, pc.ascii_lower(text), text) if truth.true_count else text
 
 
-def _are_plain(cells: pa.Array) -> bool:
-    """Whether they are words or integers that no rule of `as_text` could change."""
+def _plain_words(cells: pa.Array) -> list[str] | None:
+    """The cells, if they are words or integers that no rule of `as_text` could change."""
     if cells.null_count or cells.type not in (pa.string(), pa.large_string(), pa.int64()):
-        return False
-    return all(_PLAIN.fullmatch(str(cell)) for cell in cells.to_pylist())
+        return None
+    words = list(map(str, cells.to_pylist()))
+    return words if all(map(_PLAIN.fullmatch, words)) else None
 
 
 def encode(
@@ -70,7 +72,7 @@ def encode(
     if codes.null_count:
         codes = pc.fill_null(codes, len(names))
         names = pa.concat_arrays([names, pa.array([MISSING])])
-    if not names.equals(stored):  # two spellings may have become one
+    if len(names) > 1 and not names.equals(stored):  # two spellings may have become one
         distinct = names.dictionary_encode()
         names = distinct.dictionary
         codes = distinct.indices.take(codes) if len(names) < len(distinct) else codes
@@ -78,7 +80,9 @@ def encode(
 
 
 def _coded(cells: pa.Array) -> pa.DictionaryArray:
-    """Many integers from a short range, such as ids, are counted, which is quicker than hashing."""
+    """A few words, or many integers from a short range such as ids, need no hashing by Arrow."""
+    if len(cells) <= _HANDFUL and (words := _plain_words(cells)) is not None:
+        return pa.array(words, CODED)
     if len(cells) > _MANY_CELLS and pa.types.is_signed_integer(cells.type) and not cells.null_count:
         values = cells.to_numpy()
         if (span := int(values.max()) - (low := int(values.min()))) < len(values):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, product
 from typing import Any, TypeVar
 
@@ -41,6 +41,7 @@ T = TypeVar("T")
 INTERCEPT = "(intercept)"
 FEW_LEVELS = 64  # a category with more is large
 _LONG_TAIL = 4  # times as far from the mean as the other end
+_FEW_NAMES = 2  # a lone row's level is looked up without hashing all the known ones again
 _RUN = 16_384  # rows whose entries fit in the cache
 
 
@@ -287,18 +288,27 @@ class Design(Struct, dict=True):
             self.lookup(category, names).take(
                 rows.codes[category], out=codes[category], mode="clip"
             )
-        return replace(rows, codes=codes, levels=self.levels)
+        return Rows(rows.values, codes, self.levels, rows.target, rows.weights, rows.clusters)
 
     def lookup(self, category: int, names: pa.Array) -> Codes:
         known = self.levels[category]
         if names is known:
             return np.arange(len(known), dtype=np.int32)
-        found = spelling.positions(names, known)
-        if self.match_similar and (unseen := np.flatnonzero(found < 0)).size:
+        if len(names) <= _FEW_NAMES:
+            codes = self._codes(category)
+            found = np.array([codes.get(name, -1) for name in names.to_pylist()], np.int32)
+        else:
+            found = spelling.positions(names, known)
+        if self.match_similar and (unseen := (found < 0).nonzero()[0]).size:
             found[unseen] = spelling.positions(
                 spelling.fold(names.take(unseen)), self._folded[category]
             )
         return found
+
+    @cached_property
+    def _codes(self) -> Callable[[int], dict[str, int]]:
+        levels = self.levels
+        return cache(lambda at: {name: code for code, name in enumerate(levels[at].to_pylist())})
 
     @cached_property
     def _folded(self) -> list[pa.Array]:
@@ -323,8 +333,12 @@ class Design(Struct, dict=True):
         blocks = np.repeat(np.arange(len(found)), list(map(len, found)))
         return self._in_table(np.concatenate(found), blocks)
 
+    @cached_property
+    def _starts(self) -> Codes:
+        return np.array(self.offsets, np.int32) - self.offsets[0]
+
     def _in_table(self, slots: Codes, blocks: Any) -> Codes:
-        starts = np.array(self.offsets, np.int32) - self.offsets[0]
+        starts = self._starts
         places = np.ascontiguousarray(slots + starts[blocks])
         if slots.min(initial=0) < 0:
             np.copyto(places, starts[-1] + blocks, where=slots < 0, casting="same_kind")
@@ -343,9 +357,8 @@ class Design(Struct, dict=True):
             averages.append(
                 zero if basis.tension else self.shares_of(*basis.categories) @ coefficients[block]
             )
-        return np.concatenate(
-            [coefficients[self.offsets[0] :], np.reshape(averages, (len(averages), *zero.shape))]
-        )
+        unseen = np.array(averages).reshape(len(averages), *zero.shape)
+        return np.concatenate([coefficients[self.offsets[0] :], unseen])
 
     def matrix(self, rows: Rows, origin: Floats | None = None) -> Floats:
         """The dense columns: filled numbers less `origin`, indicators, and the appended bias."""
@@ -364,7 +377,7 @@ class Design(Struct, dict=True):
         """The design matrix of aligned rows times the coefficients."""
         slopes = coefficients[: len(self.numbers)]
         values = rows.numbers @ slopes + coefficients[self.bias]
-        if (gappy := np.flatnonzero(np.isnan(values))).size:
+        if (gappy := np.isnan(values).nonzero()[0]).size:
             values[gappy] = self.matrix(rows[gappy]) @ coefficients[: self.bias + 1]
         if self.size > self.bias + 1:
             table, plain = self.slot_table(coefficients), len(self.levels)

@@ -4,7 +4,6 @@ A node's tag and the order of its fields are how a model file stores it.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,7 +132,10 @@ class Product(_Node, frozen=True, tag="product"):
         return self.factors
 
     def numbers(self, cells: Cells) -> Floats:
-        return reduce(np.multiply, [factor.numbers(cells) for factor in self.factors])
+        values = self.factors[0].numbers(cells)
+        for factor in self.factors[1:]:
+            values = values * factor.numbers(cells)
+        return values
 
 
 class Crossing(_Node, frozen=True, tag="crossing"):

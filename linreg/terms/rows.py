@@ -13,6 +13,8 @@ from linreg.schema.chunk import Chunk
 from linreg.terms.nodes import Cells, Term
 
 _FEW_COLUMNS = 16
+_FEW_ROWS = 100  # are copied sooner than each of their columns is visited
+_NAN = np.array(np.nan).tobytes()
 
 
 @dataclass(frozen=True)
@@ -98,18 +100,24 @@ def build_rows(
     crossed = [term.node.levels(cells) for term in categories]
     for index, column in enumerate(crossed):
         codes[index] = column.indices.to_numpy()
-    return Rows(
-        columns, codes, [each.dictionary for each in crossed], np.broadcast_to(np.nan, count)
-    )
+    target = np.ndarray(count, np.float64, _NAN, strides=(0,))  # `broadcast_to`, less its checks
+    return Rows(columns, codes, [each.dictionary for each in crossed], target)
 
 
 def refuse_huge_numbers(rows: Rows, terms: Sequence[Term], chunk: Chunk) -> None:
+    if len(rows) <= _FEW_ROWS and terms and _is_moderate(np.concatenate(rows.columns)):
+        return
     for term, values in zip(terms, rows.columns, strict=True):
         refuse_huge(values, term.name, chunk)
 
 
+def _is_moderate(values: Floats) -> bool:
+    """The quickest proof that all is well."""
+    return bool(np.vdot(values, values) < limits.LARGEST_VALUE)
+
+
 def refuse_huge(values: Floats, name: str, chunk: Chunk) -> None:
-    if np.vdot(values, values) < limits.LARGEST_VALUE:  # the quickest proof that all is well
+    if _is_moderate(values):
         return
     if (bad := np.flatnonzero(np.abs(values) > limits.LARGEST_VALUE)).size:
         value = values[bad[0]]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from linreg import InputError, Model
@@ -107,3 +108,43 @@ def test_spaces_in_cells_survive_an_untidy_file(model):
     write('note,city,area,rooms\n a,Graz,50,2\n"b\nc",Graz,60,2\n', "new.csv")
     scored = pd.read_csv(io.StringIO(linreg("predict", "m.json", "new.csv").out))
     assert scored.note.tolist() == [" a", "b\nc"]
+
+
+def test_a_row_gets_one_prediction_in_whatever_form_it_comes(model, small_batches):
+    table = houses(1200).astype({"rooms": float})
+    table.loc[3, "area"], table.loc[4, "city"] = np.nan, "Ulm"
+    expected = model.predict(pa.table(table))
+    assert list(model.predict(table)) == list(expected)
+    assert list(model.predict(table.rename(columns=str.upper)[::-1])) == pytest.approx(
+        expected[::-1]
+    )
+    for at in range(6):
+        row = table.iloc[at]
+        for form in (table[at : at + 1], row, row.to_dict(), [row.to_dict()]):
+            assert model.predict(form) == pytest.approx([expected[at]], rel=1e-12)
+
+
+def test_a_frame_of_floats_follows_its_columns_formats():
+    x = np.arange(40.0)
+    table = pd.DataFrame(
+        {"x": np.where(x == 7, -999, x), "shop": x % 3, "y": x + x % 3 + np.sin(x)}
+    )
+    options = ("--missing=-999", "--categorical", "shop", "-o", "m.json")
+    assert linreg("fit", save(table), "--target", "y", *options).status == 0
+    model = Model.load("m.json")
+    assert list(model.score(table[6:9])["flags"].to_pylist()) == ["", "filled x", ""]
+    assert model.predict(table) == pytest.approx(model.predict(pa.table(table)))
+    with pytest.raises(InputError, match="row 2: column 'x' holds inf"):
+        model.predict({"x": np.array([1, np.inf]), "shop": np.zeros(2)})
+
+
+@pytest.mark.parametrize(
+    ("data", "fault"),
+    [
+        ([[80.0, 2, "Lyon"]], "matched by name"),
+        ({"area": np.ones(2), "rooms": 2.0, "city": "Lyon"}, "differ in length"),
+    ],
+)
+def test_what_is_no_table_is_refused(model, data, fault):
+    with pytest.raises(InputError, match=fault):
+        model.predict(data)

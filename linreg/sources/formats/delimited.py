@@ -14,14 +14,13 @@ import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
 from linreg.base.errors import InputError
-from linreg.schema import missing
+from linreg.schema import levels, missing
 from linreg.schema.chunk import WHOLE, Chunk, PendingChunk, Request, Share, matching
 from linreg.sources.formats import totals
 from linreg.sources.formats.blocks import BLOCK_BYTES, Block, count_lines, line_blocks
 from linreg.sources.formats.dialect import Dialect, decode, find_dialect, is_blank, records
 from linreg.sources.formats.notes import without_notes
 
-_LEVELS = pa.dictionary(pa.int32(), pa.string())
 _SCREENED_BYTES, _MOST_DIGITS = 2**17, 32
 
 
@@ -85,7 +84,7 @@ class _Parser:
             return None
         header = self.dialect.header
         as_text = dict.fromkeys(header, pa.string())
-        typed = as_text | dict.fromkeys(matching(header, self.request.levels), _LEVELS)
+        typed = as_text | dict.fromkeys(matching(header, self.request.levels), levels.CODED)
         typed |= dict.fromkeys(matching(header, self.request.numbers), pa.float64())
         if self.request.digits and not _has_padded_digits(data, self.dialect.separator):
             typed |= dict.fromkeys(matching(header, self.request.digits), pa.int64())
