@@ -18,8 +18,18 @@ from linreg.base.errors import InputError, quoted
 from linreg.base.files import remove_abandoned, replacing
 from linreg.base.parallel import ordered_map
 from linreg.schema.columns import is_flat, is_text
+from linreg.sources.formats.endings import (
+    ARCHIVES,
+    ARROW,
+    CODECS,
+    JSON_LINES,
+    PARQUET,
+    SHEETS,
+    TABBED,
+)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_ONLY_READ = (*SHEETS, *ARCHIVES, ".json", ".orc", ".arrows")
 _GROUP_ROWS, _GROUP_BYTES = 2**20, 128 * 2**20
 
 
@@ -29,21 +39,24 @@ def write(tables: Iterable[pa.Table], path: Path | None) -> None:
         _write_text(tables, _standard_output(), ",")
         return
     endings = [ending.lower() for ending in path.suffixes]
-    codec = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get("".join(endings[-1:]))
+    codec = CODECS.get("".join(endings[-1:]))
     kind = "".join(endings[:-1][-1:] if codec else endings[-1:])
-    if kind in (".xlsx", ".xls", ".ods", ".json", ".zip", ".xz"):
-        raise InputError(f"cannot write {path}: choose .csv, .tsv, .parquet, .arrow or .jsonl")
+    if kind in _ONLY_READ or (codec and kind in (*PARQUET, *ARROW)):
+        raise InputError(
+            f"cannot write {path}: choose .parquet, .arrow, or .csv, .tsv or .jsonl, "
+            "which may be followed by .gz, .bz2, .zst or .lz4"
+        )
     remove_abandoned(path)
     with replacing(path) as scratch, pa.output_stream(str(scratch), compression=codec) as sink:
-        if kind in (".parquet", ".pq", ".arrow", ".feather", ".ipc"):
-            _write_typed(iter(tables), sink, parquet=kind.startswith(".p"))
-        elif kind in (".jsonl", ".ndjson"):
+        if kind in (*PARQUET, *ARROW):
+            _write_typed(iter(tables), sink, parquet=kind in PARQUET)
+        elif kind in JSON_LINES:
             for table in tables:
                 names, rows = table.column_names, zip(*map(_values, table.columns), strict=True)
                 sink.write(_JSON.encode_lines([dict(zip(names, row, strict=True)) for row in rows]))
         else:
             text = _Terminal(sink) if path.is_char_device() else sink
-            _write_text(tables, text, "\t" if kind == ".tsv" else ",")
+            _write_text(tables, text, "\t" if kind in TABBED else ",")
 
 
 def show(text: bytes) -> None:

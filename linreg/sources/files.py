@@ -194,7 +194,9 @@ def _tail(label: str) -> str:
 
 def _is_local_marker(location: str) -> bool:
     path = Path(location)
-    return is_marker(path.name) and not readers.has_table_ending(location) and path.is_file()
+    # A spreadsheet's lock file has the ending of the workbook that is open.
+    may_be_table = readers.has_table_ending(location) and not path.name.startswith("~$")
+    return is_marker(path.name) and not may_be_table and path.is_file()
 
 
 def _files(listing: Listing) -> Iterator[DataFile]:

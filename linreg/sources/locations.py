@@ -40,6 +40,11 @@ class Listing:
         return self.scheme + path.removeprefix(self.working_folder)
 
 
+def with_home(location: str) -> Path:
+    """A leading ~ that names no user's home, as in ~$book.xlsx, is part of a name."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111
+
+
 def is_marker(relative_path: str) -> bool:
     return _MARKER.search(relative_path) is not None
 
@@ -50,7 +55,7 @@ def resolve(location: str) -> Listing:
         filesystem, path = pafs.FileSystem.from_uri(location)
         scheme, working_folder = location.partition("://")[0] + "://", ""
     else:
-        filesystem, path = pafs.LocalFileSystem(), os.path.normpath(Path(location).expanduser())
+        filesystem, path = pafs.LocalFileSystem(), os.path.normpath(with_home(location))
         scheme, working_folder = "", "" if Path(path).is_absolute() else f"{Path.cwd()}/"
         path = os.path.normpath(Path(path).absolute())
     return Listing(filesystem, path.rstrip("/"), scheme, working_folder)

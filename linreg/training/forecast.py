@@ -10,6 +10,7 @@ from linreg.base.settings import Reading
 from linreg.model import scoring, writing
 from linreg.model.fitted import Model
 from linreg.sources.discovery import discover
+from linreg.sources.locations import with_home
 from linreg.sources.partition import is_stored_in
 from linreg.training.settings import Training
 
@@ -18,7 +19,7 @@ def refuse_output_among(inputs: Sequence[str], output: str) -> None:
     """Also where it is not there yet: the next run would read it as data."""
     file = Path(output).resolve()
     for location in inputs:
-        pattern = Path(location.removeprefix("file://")).expanduser().resolve()
+        pattern = with_home(location.removeprefix("file://")).resolve()
         places = (file, *file.parents)
         if any(each == pattern or _matches(each.parts, pattern.parts) for each in places):
             raise InputError(

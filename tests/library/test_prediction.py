@@ -148,3 +148,18 @@ def test_a_frame_of_floats_follows_its_columns_formats():
 def test_what_is_no_table_is_refused(model, data, fault):
     with pytest.raises(InputError, match=fault):
         model.predict(data)
+
+
+@pytest.mark.parametrize("name", ["o.parq", "o.tab", "o.csv.gzip", "o.jsonl.lz4"])
+def test_an_output_is_what_its_ending_says(model, name):
+    assert linreg("predict", "m.json", "table.csv", "-o", name).status == 0
+    codec = {".gzip": "gzip", ".lz4": "lz4"}.get(Path(name).suffix)
+    head = pa.input_stream(name, compression=codec).read(200)
+    signs = {"parq": b"PAR1", "tab": b"\tprediction", "csv": b",prediction", "jsonl": b'{"'}
+    assert signs[name.split(".")[1]] in head
+
+
+@pytest.mark.parametrize("name", ["o.orc", "o.xlsm", "o.parquet.gzip"])
+def test_an_ending_that_cannot_be_written_is_refused(model, name):
+    assert "cannot write" in linreg("predict", "m.json", "table.csv", "-o", name).error
+    assert not Path(name).exists()

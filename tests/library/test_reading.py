@@ -460,3 +460,20 @@ def test_a_clean_wide_file_is_not_searched_for_totals(small_batches, monkeypatch
     monkeypatch.setattr("linreg.sources.formats.blocks.BLOCK_BYTES", 10**6)
     monkeypatch.setattr("linreg.sources.formats.blocks.HEAD_BYTES", 10**6)
     assert fit(save(table), target="x0").json["rows"] == 400
+
+
+def test_a_wildcard_may_bring_the_lock_file_of_an_open_workbook():
+    TABLE.to_excel("t.xlsx", index=False)
+    both = linreg("fit", "t.xlsx", write("junk", "~$t.xlsx"), "--target", "price", "--json")
+    assert both.json["coefficients"] == fit("t.xlsx").json["coefficients"]
+    assert coefficients(write(TEXT, "~draft.csv")) == coefficients(write(TEXT))
+
+
+def test_a_zip_may_hold_its_table_in_a_folder_but_not_under_a_password():
+    with zipfile.ZipFile("t.zip", "w") as archive:
+        archive.mkdir("export")
+        archive.writestr("export/t.csv", TEXT)
+    assert coefficients("t.zip") == coefficients(write(TEXT))
+    data = bytearray(Path("t.zip").read_bytes())
+    data[data.rindex(b"PK\x01\x02") + 8] |= 1  # the flag of an encrypted member
+    assert "is encrypted" in fit(write(bytes(data), "t.zip")).error

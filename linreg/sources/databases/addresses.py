@@ -1,10 +1,11 @@
 """Which locations are databases, and what to call them."""
 
 import re
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from linreg.base.errors import InputError
+from linreg.sources.formats.signatures import DUCKDB, SQLITE
+from linreg.sources.locations import with_home
 
 Engine = Literal["PostgreSQL", "SQLite", "DuckDB"]
 
@@ -12,7 +13,7 @@ _SERVER = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.I)
 _WELL_FORMED = re.compile(r'(?!.*(?:[\s"]|%(?![0-9a-f]{2})|%00))(?:[^/@]*@)?[^@]*', re.I | re.S)
 _KEYWORDS = re.compile(r"(?=.*\S\s+\w+ *=).*(?<!\S)password *=", re.S)
 _SCHEMES: dict[str, Engine] = {"sqlite:///": "SQLite", "duckdb:///": "DuckDB"}
-_SIGNS: dict[bytes, Engine] = {rb"SQLite format 3\0": "SQLite", rb".{8}DUCK..\0\0": "DuckDB"}
+_SIGNS: dict[bytes, Engine] = {SQLITE: "SQLite", DUCKDB: "DuckDB"}
 
 
 class Address(NamedTuple):
@@ -32,7 +33,7 @@ def address_of(location: str) -> Address | None:
         if location.startswith(prefix):
             return _file(engine, location.removeprefix(prefix))
     try:
-        if not (path := Path(location).expanduser()).is_file():
+        if not (path := with_home(location)).is_file():
             return None
         with path.open("rb") as file:
             head = file.read(16)
@@ -56,5 +57,5 @@ def refuse_malformed(location: str) -> None:
 
 
 def _file(engine: Engine, path: str) -> Address:
-    file = Path(path).expanduser()
+    file = with_home(path)
     return Address(engine, str(file.absolute()), str(file))

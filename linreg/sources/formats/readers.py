@@ -16,23 +16,33 @@ from linreg.base.errors import InputError, quoted
 from linreg.base.settings import Reading
 from linreg.schema.chunk import PendingChunk, Request
 from linreg.sources.formats import arrow_files, delimited, json_lines, parquet, sheets, signatures
+from linreg.sources.formats.endings import (
+    ARCHIVES,
+    ARROW,
+    CODECS,
+    JSON_LINES,
+    PARQUET,
+    SHEETS,
+    TABBED,
+)
 from linreg.sources.unpacking import BoundedStream
 
 Reader = Callable[[pafs.FileSystem, str, str, Request], Iterator[PendingChunk]]
 _Format = Callable[[Any, str, Request], Iterator[PendingChunk]]
 
-_CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_ARCHIVES = (".xz", ".zip")
+_PACKED = (*CODECS, *ARCHIVES)
 
 
-def read(filesystem: pafs.FileSystem, path: str, label: str, request: Request) -> Iterator[Any]:
+def read(
+    filesystem: pafs.FileSystem, path: str, label: str, request: Request
+) -> Iterator[PendingChunk]:
     return _reader(filesystem, path)(filesystem, path, label, request)
 
 
 def can_share(filesystem: pafs.FileSystem, path: str, options: Reading) -> bool:
     """Whether reading can start in the middle of the file."""
     reader = _reader(filesystem, path)
-    is_packed = path.lower().endswith((*_CODECS, *_ARCHIVES))
+    is_packed = path.lower().endswith(_PACKED)
     is_utf8 = encodings.normalize_encoding(options.encoding).lower() in ("utf_8", "utf8")
     is_plain = is_utf8 and not is_packed and options.totals != "drop"  # totals need all rows
     return reader is _READERS[".parquet"] or (reader is _READERS[".csv"] and is_plain)
@@ -51,21 +61,21 @@ def signed_ending(filesystem: pafs.FileSystem, path: str) -> str | None:
 
 
 def has_table_ending(path: str) -> bool:
-    return path.lower().endswith((*_READERS, *_CODECS, *_ARCHIVES))
+    return path.lower().endswith((*_READERS, *_PACKED))
 
 
 def _ending(path: str) -> str:
     name = PurePosixPath(path.lower())
-    return (name.with_suffix("") if name.suffix in (*_CODECS, *_ARCHIVES) else name).suffix
+    return (name.with_suffix("") if name.suffix in _PACKED else name).suffix
 
 
 def _open_text(filesystem: pafs.FileSystem, path: str, label: str, options: Reading) -> Any:
     """The file's text as UTF-8 bytes."""
     suffix = PurePosixPath(path.lower()).suffix
-    if suffix in _ARCHIVES:
+    if suffix in ARCHIVES:
         stream = pa.PythonFile(_unarchived(filesystem.open_input_file(path), suffix, label), "r")
-    elif suffix in _CODECS:
-        stream = filesystem.open_input_stream(path, compression=_CODECS[suffix])
+    elif suffix in CODECS:
+        stream = filesystem.open_input_stream(path, compression=CODECS[suffix])
     else:
         stream = filesystem.open_input_file(path)
     try:
@@ -73,7 +83,7 @@ def _open_text(filesystem: pafs.FileSystem, path: str, label: str, options: Read
     except LookupError:
         raise InputError(f"`encoding` {quoted(options.encoding)} is not known") from None
     text = pa.transcoding_input_stream(stream, options.encoding, "utf-8")
-    if suffix in (*_CODECS, *_ARCHIVES):
+    if suffix in _PACKED:
         return closing(BoundedStream(text, filesystem.get_file_info(path).size, label))
     return text
 
@@ -85,10 +95,18 @@ def _unarchived(file: Any, suffix: str, label: str) -> Any:
         archive = zipfile.ZipFile(file)
     except zipfile.BadZipFile as error:
         raise OSError(str(error)) from None
-    members = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+    files = (each.filename for each in archive.infolist() if not each.is_dir())
+    members = [name for name in files if not name.startswith("__MACOSX")]
     if len(members) != 1:
         raise InputError(f"{label} must hold exactly one table; unpack it into a folder")
-    return archive.open(members[0])
+    try:
+        return archive.open(members[0])
+    except zipfile.BadZipFile as error:
+        raise OSError(str(error)) from None
+    except RuntimeError:  # which `NotImplementedError` is too
+        raise InputError(
+            f"{label} is encrypted, or packed in a way that linreg cannot undo; unpack it first"
+        ) from None
 
 
 def _text(
@@ -111,12 +129,10 @@ def _excel(fs: pafs.FileSystem, path: str, label: str, request: Request) -> Iter
 
 
 _READERS: dict[str, Reader] = {
-    **dict.fromkeys((".csv", ".tsv", ".tab"), partial(_text, delimited.read)),
-    **dict.fromkeys((".parquet", ".pq", ".parq"), partial(_typed, parquet.read)),
-    **dict.fromkeys(
-        (".arrow", ".arrows", ".feather", ".ipc"), partial(_typed, arrow_files.read_arrow)
-    ),
+    **dict.fromkeys((".csv", *TABBED), partial(_text, delimited.read)),
+    **dict.fromkeys(PARQUET, partial(_typed, parquet.read)),
+    **dict.fromkeys((*ARROW, ".arrows"), partial(_typed, arrow_files.read_arrow)),
     ".orc": partial(_typed, arrow_files.read_orc),
-    **dict.fromkeys((".jsonl", ".ndjson"), partial(_text, json_lines.read)),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _excel),
+    **dict.fromkeys(JSON_LINES, partial(_text, json_lines.read)),
+    **dict.fromkeys(SHEETS, _excel),
 }

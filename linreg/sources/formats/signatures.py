@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from linreg.base.errors import InputError
 
+SQLITE, DUCKDB = rb"SQLite format 3\0", rb".{8}DUCK..\0\0"
 _TABLES = {
     ".parquet": rb"PAR1[\x00-\x08\x15]|PARE[^ -~]",
     ".arrow": rb"ARROW1\0\0|\xff\xff\xff\xff..\0\0|\xff\xff\xff\xff.{3}\0\x10\0\0\0",
@@ -13,8 +14,8 @@ _TABLES = {
 _EXPORT = "export the table to CSV or Parquet"
 _NAME_IT = "give its own path on this machine, with `table` or `query`"
 _OTHERS = {
-    rb"SQLite format 3\0": f"a SQLite database; {_NAME_IT}",
-    rb".{8}DUCK..\0\0": f"a DuckDB database; {_NAME_IT}",
+    SQLITE: f"a SQLite database; {_NAME_IT}",
+    DUCKDB: f"a DuckDB database; {_NAME_IT}",
     rb"Obj\x01": f"an Avro file; {_EXPORT}",
     rb"\x89HDF": f"an HDF5 file; {_EXPORT}",
     rb"%PDF-": f"a PDF document; {_EXPORT}",
