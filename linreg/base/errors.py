@@ -45,6 +45,11 @@ def redact(text: str) -> str:
     )
 
 
+def cause_of(error: BaseException) -> str:
+    """What a library says went wrong, for a message: its first line, without credentials."""
+    return redact(str(error)).strip().partition("\n")[0]
+
+
 def quoted(value: object) -> str:
     """A user's name or value for a message: short, on one line, with no control characters."""
     text = str(value)

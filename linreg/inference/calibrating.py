@@ -9,7 +9,8 @@ import numpy as np
 from linreg.base.arrays import Codes, Floats, Indices, Mask
 from linreg.inference.unseen_errors import UnseenErrors, as_forecasts, unseen_errors
 from linreg.model.calibration import PROBABILITIES, Calibration, Doubts, ErrorTable, Profile
-from linreg.model.fitted import Model, Uncertainty
+from linreg.model.classical import Uncertainty
+from linreg.model.fitted import Model
 from linreg.solvers.problem import Problem, Solution
 from linreg.terms.bases import entry_blocks
 from linreg.terms.design import Design

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from linreg.base.arrays import Floats, Indices, Mask
+from linreg.base.arrays import Codes, Floats, Indices, Mask
 from linreg.inference.clusters import clustered
 from linreg.inference.covariance import covered, sensitivity
-from linreg.model.fitted import Uncertainty
+from linreg.model.classical import Uncertainty
 from linreg.solvers.coordinates import Coordinates
 from linreg.solvers.problem import Problem, Solution
 from linreg.terms.design import Design
@@ -114,8 +115,29 @@ def identified(problem: Problem) -> Mask:
     return np.asarray(changes <= 1e-8 * units)
 
 
-# Sums of weighted outer products of whitened rows: dense × dense, levels × dense, and the diagonal.
-Scatter = tuple[Floats, Floats, Floats]
+class _Scatter(NamedTuple):
+    """Sums of weighted outer products of whitened rows."""
+
+    dense: Floats  # dense × dense
+    cross: Floats  # absorbed levels × dense
+    diagonal: Floats  # of the absorbed levels
+
+    @classmethod
+    def empty(cls, row_map: RowMap) -> "_Scatter":
+        width, levels = row_map.matrix.shape[1], len(row_map.absorbed_scales)
+        return cls(np.zeros((width, width)), np.zeros((levels, width)), np.zeros(levels))
+
+    def add_rows(self, dense: Floats, code: Codes, scales: Floats, weights: Floats) -> None:
+        """`code` is each row's absorbed level, and `scales` its coordinate there."""
+        if weights.any():
+            weighed = dense * weights[:, None]
+            self.dense[...] += weighed.T @ dense
+            np.add.at(self.cross, code, weighed * scales[:, None])
+            self.diagonal[...] += np.bincount(code, weights * scales**2, len(self.diagonal))
+
+    def add(self, other: "_Scatter") -> None:
+        for mine, its in zip(self, other, strict=True):
+            mine += its
 
 
 class _Spread:
@@ -130,7 +152,7 @@ class _Spread:
         absorbed = self.scales[self.plus] ** 2 + self.scales[self.minus] ** 2
         return np.asarray(np.einsum("ij,ij->i", self.dense, self.dense) + absorbed)
 
-    def under(self, scatter: Scatter) -> Floats:
+    def under(self, scatter: _Scatter) -> Floats:
         dense, cross, diagonal = scatter
         cross = np.vstack([cross, np.zeros(cross.shape[1])]) * self.scales[:, None]
         diagonal = np.append(diagonal, 0) * self.scales**2
@@ -153,31 +175,29 @@ def _absorbed_terms(design: Design) -> tuple[Indices, Indices]:
     return plus, minus
 
 
-def _sandwich(problem: Problem, row_map: RowMap, coefficients: Floats) -> tuple[Scatter, Scatter]:
+def _sandwich(problem: Problem, row_map: RowMap, coefficients: Floats) -> tuple[_Scatter, _Scatter]:
     """The scatter under HC3 weights, and that of the rows of leverage 1."""
     assert problem.rows is not None
     parts = problem.rows.map(partial(_scatters, problem, row_map, coefficients))
-    total = next(parts)
-    for part in parts:
-        total = [mine + its for mine, its in zip(total, part, strict=True)]
-    return (total[0], total[1], total[2]), (total[3], total[4], total[5])
+    sandwich, blind = next(parts)
+    for its_sandwich, its_blind in parts:
+        sandwich.add(its_sandwich)
+        blind.add(its_blind)
+    return sandwich, blind
 
 
-def _scatters(problem: Problem, row_map: RowMap, coefficients: Floats, batch: Rows) -> list[Floats]:
+def _scatters(
+    problem: Problem, row_map: RowMap, coefficients: Floats, batch: Rows
+) -> tuple[_Scatter, _Scatter]:
     design, count = problem.design, problem.moments.rows
-    width, level_count = row_map.matrix.shape[1], len(row_map.absorbed_scales)
-    shapes = [(width, width), (level_count, width), (level_count,)]
-    totals = [np.zeros(shape) for shape in shapes * 2]
-    for rows in blocks(batch, width):
+    sandwich, blind = _Scatter.empty(row_map), _Scatter.empty(row_map)
+    for rows in blocks(batch, row_map.matrix.shape[1]):
         dense, code = row_map.dense(design, rows), absorbed_codes(design, rows)
         weights = rows.weight_column() * (count / problem.moments.weight)
         room = 1 - row_map.pull(design, rows, weights / count, dense)
-        residuals, blind = design.apply(rows, coefficients) - rows.target, room < 1e-8
-        inflated = np.where(blind, 0, weights * residuals / np.maximum(room, 1e-8)) ** 2
-        for at, factors in ((0, inflated), (3, weights * blind)):
-            if factors.any():
-                scaled, scales = dense * factors[:, None], row_map.absorbed_scales[code]
-                totals[at] += scaled.T @ dense
-                np.add.at(totals[at + 1], code, scaled * scales[:, None])
-                totals[at + 2] += np.bincount(code, factors * scales**2, level_count)
-    return totals
+        residuals, is_blind = design.apply(rows, coefficients) - rows.target, room < 1e-8
+        inflated = np.where(is_blind, 0, weights * residuals / np.maximum(room, 1e-8)) ** 2
+        scales = row_map.absorbed_scales[code]
+        sandwich.add_rows(dense, code, scales, inflated)
+        blind.add_rows(dense, code, scales, weights * is_blind)
+    return sandwich, blind

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,13 @@ class Margins(NamedTuple):
     absorbed: Floats  # each level of the absorbed category also moves alone
 
 
+class _Pair(NamedTuple):
+    """A piece of the coefficients, and the same piece of their moves."""
+
+    piece: Piece
+    moved: Piece
+
+
 def of_design(design: Design, coefficients: Floats) -> Explanation:
     """For a model that was stored without an explanation."""
     means, names = known_means(design), [column.name for column in design.columns]
@@ -47,9 +54,9 @@ def main_effects(
     moves = margins.moves if margins else np.full((design.size, 1), np.nan)
     columns, wanted = {column.name: column for column in design.columns}, set(names[:MOST_COLUMNS])
     # By column, and then by category or, for the column as a number, under -1.
-    found: dict[str, dict[int, list[Piece]]] = defaultdict(lambda: defaultdict(list))
+    found: dict[str, dict[int, list[_Pair]]] = defaultdict(lambda: defaultdict(list))
     starts = {start: at for at, start in enumerate(design.offsets[: len(design.categories)])}
-    seasons: dict[str, list[Piece]] = defaultdict(list)
+    seasons: dict[str, list[_Pair]] = defaultdict(list)
     crossed = {block.start for basis, block in design.bases() if basis.axes[1:]}
     for piece, moved in zip(
         cut(design, means, coefficients), cut(design, means, moves), strict=True
@@ -59,24 +66,24 @@ def main_effects(
         if not piece.columns[1:] and piece.columns[0] in wanted:
             term = None if piece.start in starts else design.numbers[_number_of(design, piece)]
             if term and any(map(is_on_calendar, term.numbers)):
-                seasons[term.name] += [piece, moved]
+                seasons[term.name].append(_Pair(piece, moved))
             else:
-                found[piece.columns[0]][starts.get(piece.start, -1)] += [piece, moved]
+                found[piece.columns[0]][starts.get(piece.start, -1)].append(_Pair(piece, moved))
     effects = {}
     for name in names[:MOST_COLUMNS]:
-        for category, pieces in sorted(found[name].items()):
+        for category, pairs in sorted(found[name].items()):
             if category >= 0:
-                table = _of_levels(design, category, pieces, margins)
+                table = _of_levels(design, category, pairs, margins)
                 effects[design.categories[category].name] = table
-            elif curve := _of_number(design, means, columns[name], pieces):
+            elif curve := _of_number(design, means, columns[name], pairs):
                 effects[name] = curve
-    for name, pieces in seasons.items():  # each along its own values, as if it were a column
-        at, numbers = _number_of(design, pieces[0]), list(design.numbers)
+    for name, pairs in seasons.items():  # each along its own values, as if it were a column
+        at, numbers = _number_of(design, pairs[0].piece), list(design.numbers)
         if not numbers[at].numbers[1:] and numbers[at].level is None:
             numbers[at] = Term.of_column(name)
             alone = structs.replace(design, numbers=tuple(numbers))
-            if curve := _of_number(alone, means, Column(name, "number"), pieces):
-                effects[name] = structs.replace(curve, column=pieces[0].columns[0])
+            if curve := _of_number(alone, means, Column(name, "number"), pairs):
+                effects[name] = structs.replace(curve, column=pairs[0].piece.columns[0])
     return effects
 
 
@@ -92,17 +99,16 @@ def _banded(
 
 
 def _of_levels(
-    design: Design, category: int, pieces: list[Piece], margins: Margins | None
+    design: Design, category: int, pairs: list[_Pair], margins: Margins | None
 ) -> Effect:
-    """`pieces` are those of the coefficients and of their moves, in turn."""
     shares = design.shares_of(category)
     kept = np.sort(np.argsort(-shares, kind="stable")[:MOST_LEVELS])
     names = design.levels[category].take(kept).to_pylist()
     order = sorted(range(len(kept)), key=lambda at: not names[at])
     kept = kept[order]
     effect, moves = (
-        np.sum([each.values[kept] - shares @ each.values for each in pieces[first::2]], axis=0)
-        for first in (0, 1)
+        np.sum([each.values[kept] - shares @ each.values for each in pieces], axis=0)
+        for pieces in zip(*pairs, strict=True)
     )
     squares = (moves**2).sum(axis=1)
     if margins and category == design.absorbed:
@@ -111,24 +117,24 @@ def _of_levels(
     effects, low, high = _banded(effect, squares)
     values = [names[at] or None for at in order]
     left_out = len(shares) - len(kept)
-    return Effect(pieces[0].columns[0], "levels", values, effects, low, high, left_out)
+    return Effect(pairs[0].piece.columns[0], "levels", values, effects, low, high, left_out)
 
 
-def _of_number(design: Design, means: Floats, column: Column, pieces: list[Piece]) -> Effect | None:
-    count = len(design.numbers)
-    numbers = [_number_of(design, piece) for piece in pieces[::2]]
+def _of_number(design: Design, means: Floats, column: Column, pairs: list[_Pair]) -> Effect | None:
+    count, (pieces, moved) = len(design.numbers), zip(*pairs, strict=True)
+    numbers = [_number_of(design, piece) for piece in pieces]
     terms = [design.numbers[at] for at in numbers]
     if any(term.level is not None or term.numbers[1:] for term in terms):
         return None  # no term of its own tells its range
     simplest = min(numbers, key=lambda at: len(design.numbers[at].name))
     term, low, high = design.numbers[simplest], design.low[simplest], design.high[simplest]
-    curves = [piece.axis for piece in pieces[::2] if isinstance(piece.axis, Curve)]
+    curves = [piece.axis for piece in pieces if isinstance(piece.axis, Curve)]
     is_straight = not curves and all(isinstance(each.numbers[0], Input) for each in terms)
     points = [_inputs(term, np.array([low, design.fills[simplest], high]))]
     if not is_straight:
         points = [np.linspace(points[0][0], points[0][-1], _POINTS)]
         points += [_inputs(design.numbers[each.number], np.array(each.knots)) for each in curves]
-    for line in (piece.axis for piece in pieces[::2] if isinstance(piece.axis, Line)):
+    for line in (piece.axis for piece in pieces if isinstance(piece.axis, Line)):
         ends = np.clip([line.low, line.high], design.low[line.number], design.high[line.number])
         points.append(_inputs(design.numbers[line.number], ends))
     if codes := [each for each in curves if not each.joined]:  # nothing lies between codes
@@ -137,7 +143,7 @@ def _of_number(design: Design, means: Floats, column: Column, pieces: list[Piece
     if column.kind == "date" and np.ptp(grid) > _POINTS:
         grid = grid.round()
     grid = np.array([0.0, 1.0]) if column.kind == "boolean" else np.unique(grid)
-    values: list[float | str | bool | None] = [*_shown(column, grid)]
+    values: list[float | str | bool | None] = [_shown(column, each) for each in grid.tolist()]
     if np.isin(numbers, design.incomplete).any():
         grid, values = np.append(grid, np.nan), [*values, None]
     cells = Cells({column.name: pa.array(grid)}, str)
@@ -153,7 +159,7 @@ def _of_number(design: Design, means: Floats, column: Column, pieces: list[Piece
         centred = (inputs if piece.start < count else np.isnan(inputs)) - means[piece.start]
         return np.asarray(np.multiply.outer(np.nan_to_num(centred), piece.values[0]))
 
-    effect, moves = (np.sum([*map(on_grid, pieces[first::2])], axis=0) for first in (0, 1))
+    effect, moves = (np.sum([*map(on_grid, each)], axis=0) for each in (pieces, moved))
     effects, lows, highs = _banded(effect, (moves**2).sum(axis=1))
     if column.kind == "boolean":
         return Effect(column.name, "levels", values, effects, lows, highs)
@@ -175,12 +181,7 @@ def _inputs(term: Term, values: Floats) -> Floats:
     return np.asarray(_INVERSES[factor.function](values)) if isinstance(factor, Call) else values
 
 
-def _shown(column: Column, grid: Floats) -> Iterator[float | str | bool]:
-    for value in grid.tolist():
-        yield (
-            dates.show(value)
-            if column.kind == "date"
-            else value > 0
-            if column.kind == "boolean"
-            else value
-        )
+def _shown(column: Column, value: float) -> float | str | bool:
+    if column.kind == "date":
+        return dates.show(value)
+    return value > 0 if column.kind == "boolean" else value

@@ -18,6 +18,7 @@ from linreg.base.files import write_atomically
 from linreg.base.storage import damage, from_json, to_json
 from linreg.model.attribution import Attribution
 from linreg.model.calibration import Calibration
+from linreg.model.classical import Uncertainty
 from linreg.model.effects import of_design
 from linreg.model.explanation import Explanation, as_builtins
 from linreg.model.flags import row_flags
@@ -33,38 +34,9 @@ from linreg.model.stored import (
     StoredUncertainty,
 )
 from linreg.summaries.split import Split
-from linreg.terms.design import FEW_LEVELS, Design
-from linreg.terms.row_map import RowMap, blocks
+from linreg.terms.design import Design
+from linreg.terms.row_map import RowMap
 from linreg.terms.rows import Rows
-
-# The most that a calibrated model's file holds; and the most if a second category is large.
-WHITENING_CELLS, LEVEL_WHITENING_CELLS = 2_000_000, 100_000
-
-
-class Uncertainty(Struct):
-    whitening: RowMap | None  # a row's squared length over `rows` is its leverage
-    rows: int
-    freedom: float  # the rows less the rank
-    variance: float  # of the coefficients, per unit of leverage
-    noise_scale: float  # of a row of average weight
-    noise_freedom: float
-    standard_errors: Floats  # NaN where the data do not identify a coefficient
-    robust: bool = False
-    when_missing: Floats | None = None  # the variance that each number adds by its absence
-    clusters: dict[str, int] = field(default_factory=dict)  # how many each such column has
-    covariance: Floats | None = None  # where it took a pass over the rows; it is not stored
-
-    @property
-    def error_freedom(self) -> float:
-        """Of the t distribution that a coefficient over its standard error follows."""
-        return min(self.clusters.values()) - 1 if self.clusters else self.freedom
-
-    def fits_in_a_file(self, design: Design) -> bool:
-        if self.whitening is None:
-            return False
-        grows_by_levels = self.whitening.matrix.shape[1] - design.bias > FEW_LEVELS
-        most = LEVEL_WHITENING_CELLS if grows_by_levels else WHITENING_CELLS
-        return bool(self.whitening.matrix.size <= most)
 
 
 class _Version(Struct):
@@ -176,9 +148,7 @@ class Model(Struct):
         return in_units(bounds.T, None, floor)
 
     def _classical_margins(self, rows: Rows, level: float, *, of_mean: bool) -> Floats:
-        from scipy.special import stdtrit
-
-        known, design = self.uncertainty, self.design
+        known = self.uncertainty
         if known is None or known.whitening is None:
             raise InputError(
                 "this model has no valid intervals for the mean, which need a converged fit "
@@ -188,20 +158,7 @@ class Model(Struct):
                 else "this model has no valid intervals: its fit left no rows to measure the "
                 "noise by, or an earlier release stored it without any; fit it again on all rows"
             )
-        pieces = blocks(rows, known.whitening.matrix.shape[1])
-        leverage = np.concatenate(
-            [[], *(known.whitening.leverage(design, each) for each in pieces)]
-        )
-        variance = known.variance * leverage / known.rows
-        for category, codes in enumerate(rows.codes):
-            # An unseen level could lie as far from the average as the known ones do.
-            effects, shares = self.estimates[design.block(category)], design.shares_of(category)
-            variance += (codes < 0) * (shares @ (effects - shares @ effects) ** 2)
-        if known.when_missing is not None:
-            variance += np.isnan(rows.numbers) @ known.when_missing
-        spread = np.sqrt(variance if of_mean else variance + known.noise_scale**2)
-        freedom = known.freedom if of_mean else known.noise_freedom
-        return np.asarray(stdtrit(freedom, (1 + level) / 2) * spread)
+        return known.margins(self.design, self.estimates, rows, level, of_mean=of_mean)
 
     def to_json(self) -> bytes:
         known, split = self.uncertainty, self.split

@@ -55,7 +55,7 @@ def counting(tables: Iterator[pa.Table], counts: dict[str, int]) -> Iterator[pa.
 
 
 def _conformed(table: pa.Table, schema: pa.Schema, origin: str) -> pa.Table:
-    """In the first file's column order, and in its types where the values allow."""
+    """With the first file's columns, in their order."""
     found = [find_name(name, table.column_names) for name in schema.names]
     if extra := [name for name in table.column_names if name not in found]:
         raise InputError(f"{origin} has column {listed(extra)}, which the first file lacks")

@@ -124,7 +124,7 @@ def typed(chunk: Chunk, column: Column, *, strict: bool = True) -> pa.Array:
         filled = missing.tidy(missing.without_spellings(levels.as_text(cells), form.missing))
         values, bad = pa.nulls(len(cells), pa.float64()), filled.is_valid()
     elif column.kind == "date":
-        values, bad = _instants(cells, form)
+        values, bad = _instants(cells, column)
     else:
         values, bad = _numbers(cells, column, decimal)
     if strict and bad is not None and bad.true_count:
@@ -140,6 +140,14 @@ def is_flat(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     binary = kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind)
     return not (binary or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType))
+
+
+def missing_codes(column: Column) -> pa.Array:
+    """The user's marks of a missing value, such as -999, as the column's own type or else null."""
+    marks = pa.array(column.format.missing, pa.string())
+    if column.kind == "date":
+        return dates.parse(marks, column.format.date_order)[0]
+    return numbers.parse(pc.replace_substring(marks, ",", "."), "point", "")[0]
 
 
 def _numbers(cells: pa.Array, column: Column, decimal: str | None) -> Typed:
@@ -159,9 +167,8 @@ def _numbers(cells: pa.Array, column: Column, decimal: str | None) -> Typed:
             cells = cells.cast(pa.string())
         values, bad = cells.cast(pa.float64(), safe=False), None
     if form.missing:
-        codes = pa.array([code.replace(",", ".") for code in form.missing])
         stored = cells.type if pa.types.is_floating(cells.type) else pa.float64()
-        rounded = numbers.parse(codes, "point", "")[0].cast(stored).cast(pa.float64())
+        rounded = missing_codes(column).cast(stored).cast(pa.float64())
         values = pc.if_else(pc.is_in(values, rounded), None, values)
     return values, bad
 
@@ -172,7 +179,8 @@ def _has_more_than_digits(text: pa.Array) -> bool:
     return bool(early.true_count or pc.match_substring(text, ".").true_count)
 
 
-def _instants(cells: pa.Array, form: ColumnFormat) -> Typed:
+def _instants(cells: pa.Array, column: Column) -> Typed:
+    form = column.format
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         values, bad = cells.cast(dates.TIMESTAMP, safe=False), None
     else:
@@ -181,8 +189,7 @@ def _instants(cells: pa.Array, form: ColumnFormat) -> Typed:
         text = missing.without_spellings(text, form.missing)
         values, bad = dates.parse(text, form.date_order, least_serial)
     if form.missing:
-        marks = dates.parse(pa.array(form.missing), form.date_order)[0]
-        values = pc.if_else(pc.is_in(values, marks), None, values)
+        values = pc.if_else(pc.is_in(values, missing_codes(column)), None, values)
     return values, bad
 
 

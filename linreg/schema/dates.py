@@ -30,9 +30,10 @@ _MONTH_NUMBERS |= {f"q{quarter}": 3 * quarter - 2 for quarter in range(1, 5)}
 _NAME = rf"(?P<m>{'|'.join(name for name in _MONTH_NUMBERS if name.isalpha())})\.?"
 _DAY, _MONTH, _NO_DAY = r"(?P<d>\d\d?)", r"(?P<m>\d\d?)", "(?P<d>)"
 _YEAR, _RECENT_YEAR = r"(?P<y>\d{4}|\d\d)", r"(?P<y>(?:19|20)\d\d)"
+_EIGHT_DIGITS = rf"{_RECENT_YEAR}(?P<m>\d\d)(?P<d>\d\d)"
 _CERTAIN = [
     rf"(?P<y>\d{{4}})[-/.]{_MONTH}[-/.]{_DAY}",
-    rf"{_RECENT_YEAR}(?P<m>\d\d)(?P<d>\d\d)",
+    _EIGHT_DIGITS,
     rf"{_DAY}[- ]?{_NAME}[- ]?{_YEAR}",
     rf"{_NAME} {_DAY},? (?P<y>\d{{4}})",
     rf"{_RECENT_YEAR}-(?P<m>0[1-9]|1[0-2]){_NO_DAY}",
@@ -66,7 +67,7 @@ _ZONES = {
 
 
 def looks_like_date(text: pa.Array) -> pa.Array:
-    day = "|".join([_IN_SOME_ORDER, *(each for each in _CERTAIN if each != _CERTAIN[1])])
+    day = "|".join([_IN_SOME_ORDER, *(each for each in _CERTAIN if each != _EIGHT_DIGITS)])
     shape = rf"^{_WEEKDAY}(?:{day})(?:(?:,? +|[t:])\d\d?:\d\d.*)?$|{COMPACT}"
     return pc.match_substring_regex(text, shape, ignore_case=True)
 

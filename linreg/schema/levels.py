@@ -18,7 +18,7 @@ FEW = 100  # Python handles this many levels sooner than Arrow sets up a hash ta
 _HANDFUL = 8  # and checks this many sooner than Arrow starts its kernels
 _MANY_CELLS = 10_000
 _PLAIN = re.compile(r"(?!True|TRUE|False|FALSE)[\w-]+( [\w-]+)*", re.ASCII)
-_TRUTH = (("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
+TRUTH_PAIRS = (("false", "true"), ("no", "yes"), ("f", "t"), ("n", "y"))
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -95,19 +95,21 @@ def _coded(cells: pa.Array) -> pa.DictionaryArray:
 
 def truth_of(text: pa.Array, *, in_any_words: bool = False) -> pa.Array:
     """0 for false, 1 for true and null for any other text."""
-    return _parity(text, [word for pair in _TRUTH[: None if in_any_words else 1] for word in pair])
+    return _parity(
+        text, [word for pair in TRUTH_PAIRS[: None if in_any_words else 1] for word in pair]
+    )
 
 
 def truth_pair(names: pa.Array) -> tuple[str, ...]:
     """The levels for false and true, if the column has just such a pair, as t and f are."""
     found = names.drop_null()[:3].to_pylist()
     found.sort(key=str.lower)
-    return tuple(found) if tuple(map(str.lower, found)) in _TRUTH[1:] else ()
+    return tuple(found) if tuple(map(str.lower, found)) in TRUTH_PAIRS[1:] else ()
 
 
 def _truth_among(names: pa.Array, pair: Sequence[str]) -> pa.Array:
     """Another pair's letters stay levels of their own: beside T and F, an N may mean neither."""
-    return _parity(names, [*map(str.lower, pair), *_TRUTH[0], *_TRUTH[1], "0", "1"])
+    return _parity(names, [*map(str.lower, pair), *TRUTH_PAIRS[0], *TRUTH_PAIRS[1], "0", "1"])
 
 
 def _parity(text: pa.Array, words: Sequence[str]) -> pa.Array:

@@ -15,6 +15,7 @@ from linreg.base.errors import InputError, listed
 from linreg.base.extras import require
 from linreg.base.storage import digest
 from linreg.schema.chunk import HEAD_ROWS
+from linreg.sources.formats import parquet
 from linreg.sources.lake_files import LakeFile, reading_log
 from linreg.sources.locations import Listing
 
@@ -76,8 +77,6 @@ def _live_rows(
     kept: Mask | None,
     names: Sequence[str],
 ) -> Iterator[pa.RecordBatch]:
-    import pyarrow.parquet as pq
-
     def column(batch: pa.RecordBatch, name: str) -> pa.Array:
         kind, stored = schema.field(name).type, stored_names.get(name, name)
         if stored in batch.schema.names and not {name, stored} & partition.keys():
@@ -86,9 +85,7 @@ def _live_rows(
         return pa.repeat(pa.scalar(partition.get(stored, partition.get(name)), kind), len(batch))
 
     with filesystem.open_input_file(path) as stream:
-        file = pq.ParquetFile(
-            stream, pre_buffer=False, buffer_size=2**20, coerce_int96_timestamp_unit="us"
-        )
+        file = parquet.open_file(stream)
         wanted, held = {stored_names.get(name, name) for name in names}, file.schema_arrow.names
         start = 0
         for batch in file.iter_batches(

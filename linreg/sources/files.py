@@ -16,7 +16,7 @@ import pyarrow.fs as pafs
 import xxhash
 
 from linreg.base import storage
-from linreg.base.errors import InputError, counted, listed, redact
+from linreg.base.errors import InputError, cause_of, counted, listed, redact
 from linreg.base.parallel import ordered_map
 from linreg.base.settings import Reading
 from linreg.schema.chunk import WHOLE, Chunk, PendingChunk, Request, Share, matching
@@ -152,7 +152,7 @@ def naming_faults(label: str, is_local: bool) -> Iterator[None]:
     except ChangedError:
         raise
     except (OSError, pa.ArrowException) as error:
-        cause = redact(str(error)).strip().partition("\n")[0]
+        cause = cause_of(error)
         if not is_local and _NETWORK_FAULT.search(cause):
             raise ConnectionError(f"cannot reach {label}: {cause}") from None
         hint = (

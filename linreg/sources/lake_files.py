@@ -7,7 +7,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from linreg.base.errors import InputError, redact
+from linreg.base.errors import InputError, cause_of
 from linreg.schema.chunk import PendingChunk, Request, clean_header
 from linreg.sources.batches import as_chunks, bounded, gathered
 from linreg.sources.files import naming_faults
@@ -46,5 +46,5 @@ def reading_log(label: str, kind: str) -> Iterator[None]:
     except (InputError, OSError):
         raise
     except Exception as error:
-        cause = redact(str(error)).strip().partition("\n")[0]
+        cause = cause_of(error)
         raise InputError(f"{label} is {kind} table that cannot be read: {cause}") from None

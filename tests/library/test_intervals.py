@@ -12,7 +12,7 @@ from linreg.base.settings import Objective, Tuning
 from linreg.features import prepare_matrix
 from linreg.fitting import run_solver
 from linreg.inference.unseen_errors import unseen_errors
-from linreg.model import fitted
+from linreg.model import classical
 from linreg.summaries.matrices import matrix_schema
 from linreg.terms.rows import Rows
 from linreg.training.diagnostics import diagnose
@@ -135,7 +135,7 @@ def test_a_pickle_and_a_file_keep_the_intervals_whatever_becomes_of_the_rows():
 
 
 def test_a_large_whitening_stays_out_of_the_file(monkeypatch):
-    monkeypatch.setattr(fitted, "WHITENING_CELLS", 5)
+    monkeypatch.setattr(classical, "WHITENING_CELLS", 5)
     table = houses(2000)
     model = LinearRegression().fit(table[["area", "rooms", "city"]], table.price).model_
     assert json.loads(model.to_json())["uncertainty"]["whitening"] is None

@@ -28,8 +28,8 @@ from linreg.model.export.tree import (
 )
 from linreg.model.fitted import Model
 from linreg.model.groups import Groups, level_columns
-from linreg.schema import dates, levels, numbers
-from linreg.schema.columns import Column, to_floats
+from linreg.schema import levels
+from linreg.schema.columns import Column, missing_codes, to_floats
 from linreg.terms import nodes
 from linreg.terms.bases import Basis, Levels, Line
 from linreg.terms.design import Design
@@ -160,13 +160,8 @@ class _Terms:
         self.used.add(name)
         column = self._columns[name]
         cell: Expression = Read(column, part)
-        marks = pa.array(column.format.missing, pa.string())
-        if column.kind == "date":
-            whole, codes = Read(column, "days"), dates.parse(marks, column.format.date_order)[0]
-        else:
-            whole = Read(column, "number")
-            codes = numbers.parse(pc.replace_substring(marks, ",", "."), "point", "")[0]
-        for code in to_floats(codes.drop_null()).tolist():
+        whole = Read(column, "days" if column.kind == "date" else "number")
+        for code in to_floats(missing_codes(column).drop_null()).tolist():
             cell = apply("if_equal", whole, code, MISSING, cell)
         return cell
 

@@ -14,7 +14,7 @@ from linreg.schema.columns import Column
 from linreg.schema.missing import COMMON_MARKS
 from linreg.terms.nodes import Crossing
 
-TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0, "t": 1, "f": 0, "y": 1, "n": 0}
+TRUTHS = {pair[truth]: truth for pair in levels.TRUTH_PAIRS for truth in (1, 0)}
 _WIDEST_CODE = 14
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?")

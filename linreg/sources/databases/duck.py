@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from linreg.base.errors import InputError, redact
+from linreg.base.errors import InputError, cause_of
 from linreg.base.extras import require
 from linreg.base.settings import Reading
 from linreg.sources.databases.addresses import Address
@@ -38,6 +38,6 @@ def read(address: Address, options: Reading) -> Iterator[pa.RecordBatch]:
             yield pa.RecordBatch.from_pylist([], schema)
             yield from (batch.cast(schema) for batch in reader)
     except (duckdb.Error, pa.ArrowException, OSError) as error:
-        cause = redact(str(error)).strip().partition("\n")[0]
+        cause = cause_of(error)
         kind = ConnectionError if "Could not set lock" in cause else InputError
         raise kind(f"DuckDB cannot read {address.label}: {cause}") from None

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from linreg.base.errors import InputError, redact
+from linreg.base.errors import InputError, cause_of
 from linreg.base.extras import require
 from linreg.base.settings import Reading
 from linreg.schema.chunk import clean_header
@@ -54,7 +54,7 @@ def read(address: Address, options: Reading) -> Iterator[pa.RecordBatch]:
             yield _with_numbers(pa.RecordBatch.from_pylist([], reader.schema))
             yield from map(_with_numbers, reader)
     except (driver.Error, pa.ArrowException, OSError) as error:
-        cause = _DRIVER_WORDS.sub("", redact(str(error)).strip().partition("\n")[0])
+        cause = _DRIVER_WORDS.sub("", cause_of(error))
         state = getattr(error, "sqlstate", None) or ""
         if state.startswith(_PASSING_STATES) or _PASSING.search(cause):
             raise ConnectionError(f"the connection to {address.label} failed: {cause}") from None

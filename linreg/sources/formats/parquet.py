@@ -24,7 +24,7 @@ _LEAST_ROWS = 25_000  # with fewer, merging a wide table's summaries would outwe
 
 
 def read(stream: Any, label: str, request: Request) -> Iterator[PendingChunk]:
-    file = _open(stream)
+    file = open_file(stream)
     schema, metadata = file.schema_arrow, file.metadata
     clean_header(schema.names, label)
     start = 0
@@ -41,7 +41,7 @@ def read(stream: Any, label: str, request: Request) -> Iterator[PendingChunk]:
         ]
         rows = rows_at_once(request, len(names), sizes.per_row(names))
         rows = min(rows, max(_DECODED_CELLS // max(len(names), 1), _LEAST_ROWS))
-        file = _open(stream, metadata, coded) if coded else file
+        file = open_file(stream, metadata, coded) if coded else file
         counts = (metadata.row_group(at).num_rows for at in range(metadata.num_row_groups))
         edges = [0, *accumulate(counts)]
         start, stop = (_cut(at, edges, request.share) for at in request.share.ends(edges[-1]))
@@ -68,7 +68,7 @@ def _between(
             return
 
 
-def _open(stream: Any, metadata: Any = None, as_dictionaries: Sequence[str | int] = ()) -> Any:
+def open_file(stream: Any, metadata: Any = None, as_dictionaries: Sequence[str | int] = ()) -> Any:
     import pyarrow.parquet as pq
 
     metadata = metadata or pq.read_metadata(stream)
@@ -151,7 +151,7 @@ class _Sizes:
         if _dictionary_bytes(column) <= limits.LONG_VALUE_BYTES:
             return plain
         # The first row brings the whole dictionary; only one with a long value needs a count.
-        reader = _open(self._stream, self._file.metadata, [leaf]).reader
+        reader = open_file(self._stream, self._file.metadata, [leaf]).reader
         first = next(reader.iter_batches(1, [group], [leaf]))
         coded = [each for each in leaves(first[0]) if pa.types.is_dictionary(each.type)]
         longest = max((value_lengths(each.dictionary).max(initial=0) for each in coded), default=0)

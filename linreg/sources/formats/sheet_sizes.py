@@ -36,7 +36,7 @@ class Extent(NamedTuple):
     copied_bytes: int = 0  # of text that is stored once and loaded for each cell
 
 
-def refuse_oversized(data: bytes, label: str, chosen: str | None) -> None:
+def refuse_huge_sheets(data: bytes, label: str, chosen: str | None) -> None:
     if not data.startswith(b"PK"):
         return
     try:

@@ -10,7 +10,7 @@ from linreg.base.errors import InputError, listed, quoted
 from linreg.schema import numbers
 from linreg.schema.chunk import Request, loose
 from linreg.sources.formats.json_lines import as_cell
-from linreg.sources.formats.sheet_sizes import refuse_oversized
+from linreg.sources.formats.sheet_sizes import refuse_huge_sheets
 
 _AMBIGUOUS = re.compile(numbers.AMBIGUOUS)
 
@@ -42,7 +42,7 @@ def _sheet_rows(data: bytes, label: str, request: Request) -> list[list[Any]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     chosen, knows_merges = request.options.sheet, not label.lower().endswith(".ods")
-    refuse_oversized(data, label, chosen)
+    refuse_huge_sheets(data, label, chosen)
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         if chosen is not None and chosen not in book.sheet_names:

@@ -21,6 +21,8 @@ _AVERAGE = r"(?:average|avg|mean)\b"
 _STATISTIC = r"(?:median|min|minimum|max|maximum|count|std\.? ?(?:dev\w*)?)\W*$"
 _PLAIN = r"\s*(?:grand )?totals?\s*:?\s*"
 _LABELS = (_TOTAL, rf"^\s*{_AVERAGE}", rf"^\s*{_STATISTIC}", f"^{_PLAIN}$")
+_SAYS_TOTAL, _SAYS_AVERAGE, _SAYS_STATISTIC, _SAYS_ONLY_TOTAL = range(len(_LABELS))
+_CHECKABLE = [_SAYS_TOTAL, _SAYS_AVERAGE]  # the other rows can bear these out
 _IN_TEXT = rf"{_TOTAL}|\b{_AVERAGE}"
 _PLAIN_IN_TEXT = rf'(?m)(?:^|[,;|\t"]){_PLAIN}(?:$|[,;|\t"])'
 _FOOTER_ROWS, _SCREENED_COLUMNS = 12, 24
@@ -98,25 +100,25 @@ def find_totals(chunks: Iterable[Chunk]) -> list[Place]:
     for number, chunk in enumerate(chunks):
         values = _numbers(chunk.table.columns, len(chunk.table), chunk)
         labels, filled, at = _labels(chunk.table), np.nan_to_num(values), np.arange(len(values))
-        plain += labels[:, 3].sum()
+        plain += labels[:, _SAYS_ONLY_TOTAL].sum()
         own = np.stack([~np.isnan(values), filled != 0, filled, filled**2], axis=1)
         last = at[filled.any(axis=1) & ~labels.any(axis=1)].max(initial=0)
         ends = ((at == 0) & chunk.first) | ((at >= max(last, len(at) - _FOOTER_ROWS)) & chunk.last)
-        chosen = at[ends | (labels[:, :2].any(axis=1) & trust_labels)]
+        chosen = at[ends | (labels[:, _CHECKABLE].any(axis=1) & trust_labels)]
         above, whole = whole + own.cumsum(axis=0)[chosen] - own[chosen], whole + own.sum(axis=0)
         places = [(number, row) for row in chosen.tolist()]
         rows += map(_Candidate, places, labels[chosen], ends[chosen], own[chosen], above)
         # Among many labelled rows a few sums are chance, and the label is an ordinary word.
-        if trust_labels and (tried := sum(any(row.labels[:2]) for row in rows[:200])) > 10:
+        if trust_labels and (tried := sum(any(row.labels[_CHECKABLE]) for row in rows[:200])) > 10:
             end = rows[200].above if len(rows) > 200 else whole
             trust_labels = 2 * len(_borne_out(rows[:200], end, True)) > int(tried)
         rows = rows if trust_labels else [row for row in rows if row.at_an_end]
     found = _borne_out(rows, whole, trust_labels)
     footer = [row for row in rows if row.at_an_end and row.place != (0, 0)]
     # A filter leaves a total that adds up no longer. Only a repeated label can be a level.
-    found |= {row.place for row in footer if row.labels[3] and plain == 1}
+    found |= {row.place for row in footer if row.labels[_SAYS_ONLY_TOTAL] and plain == 1}
     if any(row.place in found for row in footer):
-        found |= {row.place for row in footer if row.labels[1:3].any()}
+        found |= {row.place for row in footer if row.labels[[_SAYS_AVERAGE, _SAYS_STATISTIC]].any()}
     return sorted(found) if whole[0].max() >= 4 else []
 
 
@@ -128,7 +130,7 @@ def _borne_out(rows: list[_Candidate], whole: Floats, by_section: bool) -> set[P
         totals = labelled = last_total = last_row = np.zeros_like(whole)
         for row, passed in walk:
             spans = [passed - totals, passed - labelled]
-            if by_section and row.labels[:2].any():
+            if by_section and row.labels[_CHECKABLE].any():
                 spans += [passed - last_total, passed - last_row]
             last_row = passed + row.own
             if row.place in found or any(_sums_up(row, span, bool(found)) for span in spans):
@@ -143,9 +145,9 @@ def _sums_up(row: _Candidate, span: Floats, follows_a_total: bool) -> bool:
     is_sum = (np.abs(values - total) <= 1e-3 * np.abs(total)) & (values != 0)  # cells are rounded
     is_clear = np.abs(total**2 - squares) > 0.2 * squares  # no single row makes up the sum
     is_mean = (count > 3) & ((values * count - total) ** 2 < 4e-6 * (squares * count - total**2))
-    if row.labels[1]:  # one column is near its mean by chance
+    if row.labels[_SAYS_AVERAGE]:  # one column is near its mean by chance
         return bool(is_mean @ present >= np.clip(present.sum(), 1, 2))
-    if row.labels[0]:
+    if row.labels[_SAYS_TOTAL]:
         return bool((is_sum & (is_clear | (follows_a_total and count.max() == 1))).any())
     voting = (present > 0) & (nonzero > 3) & ~is_mean
     return bool(2 * (is_sum & is_clear & voting).sum() > voting.sum())
