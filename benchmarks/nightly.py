@@ -12,7 +12,8 @@ from harness import note, race, show, span
 from linreg.base.settings import Holdout, Objective, Reading, Replay, Roles
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
-from linreg.training.backtest import read_periods, replay
+from linreg.training.backtest import replay
+from linreg.training.periods import read_periods
 
 FEATURES = ("dep_delay", "distance", "hour", "carrier", "origin")
 

@@ -2,8 +2,8 @@
 
 import html
 import os
+import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
 from linreg.base.errors import InputError
@@ -11,6 +11,7 @@ from linreg.base.parallel import single_threaded_blas
 from linreg.features import prepare
 from linreg.model.fitted import Model
 from linreg.report import pages, results
+from linreg.report.formatting import moment
 from linreg.sources.discovery import discover
 from linreg.sources.memory import MemoryTable
 from linreg.summaries.dataset import Dataset
@@ -61,10 +62,7 @@ def compare(data: Any, target: str, **options: Any) -> SolverComparison:
     evaluation = evaluate(fits_among(fits, prepared), ingested)
     prepared.problem.forget_rows()
     refitted = refit(evaluation.selected, ingested, settings, settings.roles.similar_levels)
-    now, notices = (
-        f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        prepared.notices + solver_notices(fits),
-    )
+    now, notices = moment(time.time()), prepared.notices + solver_notices(fits)
     decision = Decision("compared", "Nothing was tracked or registered.")
     return SolverComparison(
         Run(settings.name, now, ingested, evaluation, decision, notices, refitted)

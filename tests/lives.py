@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 import linreg
-from linreg.report.history import Life, Outlines, PastRun, Serving
+from linreg.report.history import Life, PastRun, Serving
+from linreg.report.outlines import Outlines
 from linreg.training.live import LiveError
 from linreg.training.staleness import Night
 from linreg.training.succession import Event

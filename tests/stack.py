@@ -5,12 +5,15 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
 import pandas as pd
 import psutil
+from distributed import LocalCluster
 from mlflow import MlflowClient
 
 from support import free_port, houses, linreg, save
@@ -142,6 +145,38 @@ def interrupt(child, how=signal.SIGINT):
             return not any(each.is_running() and each.status() != "zombie" for each in started)
 
     wait_until(all_gone, 5)
+
+
+def dask_cluster(workers, threads=None):
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=threads,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+    )
+
+
+@contextlib.contextmanager
+def answering(respond):
+    """A server whose status is `respond(path, body)`. Gives its host and port."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response(respond(self.path, body))
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        do_GET = do_POST = do_CONNECT = answer
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from linreg.features import prepare
 from linreg.fitting import run_solver
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.ingest import ingest
+from linreg.training.checks import inspect
 
 ROOT = Path(__file__).parents[1]
 FLIGHTS = ROOT / "data" / "nyc_flights.csv"
@@ -97,6 +98,11 @@ def linreg(*arguments):
 
 def fit(data, *options, target="price"):
     return linreg("fit", data, "--target", target, "--json", *options)
+
+
+def check(data, ledger, champion, similar):
+    """What the data checks find."""
+    return inspect(data, ledger, champion, similar).findings
 
 
 def ingested(data, target="price", cache=None, holdout=0.2, window=None, **roles):

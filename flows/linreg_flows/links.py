@@ -1,6 +1,8 @@
 """Links between a run's pages in Prefect and in MLflow."""
 
 import contextlib
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 from prefect.artifacts import create_markdown_artifact
@@ -11,9 +13,12 @@ from linreg_flows.servers import prefect_api
 from linreg_flows.servers.addresses import FORWARDS, HOST, USUAL_PORTS, Address
 from linreg_tasks import tracking
 from linreg_tasks.experiment import Experiment
+from linreg_tasks.origin import Origin
+from linreg_tasks.store import is_own_store
+from linreg_tasks.workspace import Workspace
 
 
-def to_flow_run(*, is_for_own_mlflow: bool = False) -> str:
+def _to_flow_run(*, is_for_own_mlflow: bool = False) -> str:
     """The workspace's own UIs forward to each other, since their ports may change."""
     root = _public(get_current_settings().ui_url or "")
     if is_for_own_mlflow and prefect_api.is_own():
@@ -21,13 +26,16 @@ def to_flow_run(*, is_for_own_mlflow: bool = False) -> str:
     return f"{root}/runs/flow-run/{flow_run.id}"
 
 
-def tags(flow_name: str) -> dict[str, str]:
+def origin_of(flow_name: str, name: str, params: Mapping[str, Any]) -> Origin:
     """For the MLflow run of the current flow run."""
-    return {
+    workspace = Workspace.here()
+    tags = {
         "prefect.flow_run_id": str(flow_run.id),
-        "prefect.flow_run_url": to_flow_run(),
+        "prefect.flow_run_url": _to_flow_run(),
         "mlflow.source.name": flow_name,
     }
+    page = _to_flow_run(is_for_own_mlflow=is_own_store(workspace))
+    return Origin.now(name, workspace, params, tags, page)
 
 
 def publish(summary: str, key: str, title: str, experiment: Experiment, run_id: str) -> None:

@@ -38,8 +38,9 @@ from linreg_flows.options import Scheduling
 from linreg_flows.pipeline import FLOW_NAME
 from linreg_flows.servers.shared import SharedServer
 from linreg_flows.training import train
+from linreg_tasks.environment import team_uri
 from linreg_tasks.notifying import refuse_unusable
-from linreg_tasks.store import team_uri, worker_variables
+from linreg_tasks.store import worker_variables
 
 _POLL_SECONDS, _TEND_SECONDS = 3, 15
 

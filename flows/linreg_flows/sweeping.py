@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, cast
+from typing import Any
 from uuid import UUID
 
 from msgspec import structs
@@ -20,10 +20,10 @@ from linreg_flows.parameters import for_display
 from linreg_flows.servers import prefect_api
 from linreg_flows.servers.child import ChildServer
 from linreg_tasks import sweep_steps
-from linreg_tasks.declaring import failing_plainly
+from linreg_tasks.declaring import failing_plainly, whole
+from linreg_tasks.environment import team_uri
 from linreg_tasks.experiment import Experiment
-from linreg_tasks.steps import Origin
-from linreg_tasks.store import is_own_store, open_store, team_uri
+from linreg_tasks.store import open_store
 from linreg_tasks.workspace import Workspace
 
 FLOW_NAME = "linreg-sweep"
@@ -60,16 +60,15 @@ def run_sweep(
 def _sweep(data: list[str], grid: Grid) -> tuple[Sweep, dict[str, Any]]:
     workspace, settings = Workspace.here(), grid.combinations[0].settings
     params = {"data": data} | settings.flattened() | grid.axes
-    page = links.to_flow_run(is_for_own_mlflow=is_own_store(workspace))
-    origin = Origin.now(grid.name, workspace, params, links.tags(FLOW_NAME), page)
+    origin = links.origin_of(FLOW_NAME, grid.name, params)
     store = open_store(workspace) if team_uri() else None  # a team's should fail before the work
     locate = partial(Dataset.open, data, settings.reading, workspace.folder("cache"))
-    swept, command = sweep_steps.sweep(locate, cast(Grid, opaque(grid))), ""
+    swept, command = sweep_steps.sweep(locate, whole(grid)), ""
     if best := swept.best:
         chosen = best.combination.settings
         running = structs.replace(chosen.running, solvers=(best.solver,))
         command = train_command(data, structs.replace(chosen, running=running))
     experiment = Experiment(store or open_store(workspace), grid.name)
-    tracked = sweep_steps.track(cast(Sweep, opaque(swept)), experiment, origin, command)
+    tracked = sweep_steps.track(whole(swept), experiment, origin, command)
     links.publish(sweep_steps.summary_of(swept), "sweep", "Sweep", experiment, tracked.run_id)
     return swept, results.swept(swept, tracked.run_id, tracked.trial_ids, tracked.report, command)

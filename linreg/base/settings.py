@@ -174,6 +174,10 @@ class Objective(Struct, frozen=True):
     def is_searched(self) -> bool:
         return "auto" in (self.l1, self.l2)
 
+    @property
+    def exact_solver(self) -> SolverName:
+        return "analytic" if self.noise == "normal" else "mle"
+
 
 class Tuning(Struct, frozen=True):
     """How the iterative solvers move. None of it is needed for convergence."""

@@ -17,9 +17,8 @@ from linreg.terms.nodes import COVERED
 
 IMPORTANCE_HEADER = ("column", "effect", "direction", "importance")
 _LEVEL_LETTERS = 24
-_SOLID_SHARE = (
-    0.05  # a level with less than this of an even share is too rare to speak for a column
-)
+# A level with less than this of an even share is too rare to speak for a column.
+_SOLID_SHARE = 0.05
 _LARGE_SHARE = 0.02
 
 
@@ -164,9 +163,8 @@ def direction(design: Design, term: str, effect: Effect) -> tuple[str, int]:
             f"{'+' if sign > 0 else '-'}{amount(slope, 4)} per {'day' if is_date else 'unit'}",
             sign,
         )
-    if (
-        np.maximum.accumulate(sign * sizes) - sign * sizes
-    ).max() < 0.15 * span:  # its worst setback
+    setbacks = np.maximum.accumulate(sign * sizes) - sign * sizes
+    if setbacks.max() < 0.15 * span:
         start, end = shown(effect.values[0]), shown(effect.values[len(places) - 1])
         way = f"{'rises' if sign > 0 else 'falls'} by {amount(sign * span)}"
         return f"{way} between {start} and {end}", sign

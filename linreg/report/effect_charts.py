@@ -68,10 +68,8 @@ def _of_number(design: Design, term: str, effect: Effect) -> Chart:
 
 def _of_levels(design: Design, term: str, effect: Effect) -> Chart:
     (label, kind), figures = measure(design), _figures(design, effect)
-    names, count = (
-        list(map(columns.shown, effect.values)),
-        len(effect.values) + effect.levels_left_out,
-    )
+    names = list(map(columns.shown, effect.values))
+    count = len(names) + effect.levels_left_out
     caption, order = columns.direction(design, term, effect)[0], _in_cycle_order(term, names)
     if order is None:
         order = np.argsort(-figures[0], kind="stable").tolist()
@@ -156,10 +154,8 @@ def _of_pair(design: Design, joint: JointEffects, along: Values, by: Values) -> 
     chart, places = Chart(f"{name} with {other}", caption, key=other), np.arange(len(points.rows))
     series: dict[str, Series]
     if along.levels and _in_cycle_order(name, points.names) is None:
-        chart.x, series = (
-            label,
-            {key: (row, places) for key, row in zip(names, effects, strict=True)},
-        )
+        chart.x = label
+        series = {key: (row, places) for key, row in zip(names, effects, strict=True)}
         return charts.dot_rows(chart, points.names, series, kind=kind)
     chart.x, chart.y = name, label
     xs = places if along.levels else along.numbers[points.rows]

@@ -1,22 +1,18 @@
 """A model's life: which version serves and why, every run's decision, and what has drifted."""
 
-import contextlib
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from itertools import pairwise
 
-import msgspec
 import numpy as np
 
-from linreg.base.errors import number
-from linreg.model.fitted import Model
-from linreg.report import charts, columns
+from linreg.report import charts
 from linreg.report.charts import Chart, Series
-from linreg.report.formatting import shortened
+from linreg.report.formatting import moment
+from linreg.report.outlines import MOST_EFFECTS, Outlines, counterpart, followed
 from linreg.report.rendering import render
 from linreg.report.scales import Kind
 from linreg.training.live import INTERVAL
@@ -25,57 +21,8 @@ from linreg.training.succession import Event
 
 _HISTORY_MARK = "<!--history-->"
 _STAMP = re.compile(r"<body>(?:<!--serving-->.*?<!--/serving-->)?", re.DOTALL)
-_EFFECTS, _LEVELS, _POINTS, _NAME_LETTERS = 6, 5, 9, 60
 _RUNS_LISTED = 750
 _DAY = 86_400
-
-
-class Outline(msgspec.Struct, array_like=True):
-    """A main effect, in few enough figures to be kept with every run."""
-
-    term: str
-    kind: str
-    share: float  # its column's importance
-    values: list[float | str]  # levels, or places along the column; dates are days since 1970
-    effects: list[float]
-
-
-class Outlines(msgspec.Struct):
-    scale: str = ""
-    effects: list[Outline] = []
-
-    @classmethod
-    def of(cls, model: Model) -> "Outlines":
-        shares, found = model.importance, []
-        effects = sorted(model.explanation.effects.items(), key=lambda e: -shares[e[1].column])
-        names = shortened([term for term, _ in effects[:_EFFECTS]], _NAME_LETTERS)
-        for name, (term, effect) in zip(names, effects, strict=False):
-            values: Sequence[float | str]
-            if effect.kind == "levels":
-                weights = columns.level_shares(model.design, term, effect)
-                kept = np.argsort(-weights, kind="stable")[: 2 * _LEVELS]
-                values = shortened([columns.shown(effect.values[at]) for at in kept], 30)
-            else:
-                places = columns.places_of(effect)
-                kept = np.unique(np.linspace(0, len(places) - 1, _POINTS).round().astype(int))
-                values = [float(f"{place:.10g}") for place in places[kept]]
-            sizes = [float(f"{effect.effect[at]:.6g}") for at in kept]
-            kind = effect.kind + " of dates" * isinstance(effect.values[0], str) * (
-                effect.kind != "levels"
-            )
-            found.append(
-                Outline(name, kind, round(float(shares[effect.column]), 4), list(values), sizes)
-            )
-        return cls(columns.target_scale(model.design), found)
-
-    def to_text(self) -> str:
-        return msgspec.json.encode(self).decode()
-
-    @classmethod
-    def from_text(cls, text: str) -> "Outlines":
-        with contextlib.suppress(msgspec.DecodeError):  # the first release kept none
-            return msgspec.json.decode(text, type=cls)
-        return cls()
 
 
 @dataclass(frozen=True)
@@ -92,7 +39,7 @@ class PastRun:
 
     @property
     def started(self) -> str:
-        return _when(self.time)
+        return moment(self.time)
 
 
 @dataclass(frozen=True)
@@ -107,7 +54,7 @@ class Serving:
 
     @property
     def as_of(self) -> str:
-        return _when(self.time)
+        return moment(self.time)
 
     @property
     def headline(self) -> str:
@@ -130,16 +77,8 @@ class Life:
     test_rmse: float | None  # the champion's
 
 
-def _when(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
-
-
-def _seconds(event: Event) -> float:
-    return datetime.fromisoformat(event.time).timestamp()
-
-
 def _event_time(event: Event) -> str:
-    return _when(_seconds(event))
+    return moment(event.timestamp)
 
 
 def _told(event: Event) -> str:
@@ -202,7 +141,7 @@ class _Timeline:
         self._life, self._times = life, np.array([run.time for run in life.runs])
         self._is_dated = len(life.runs) > 1 and np.ptp(self._times) > 3 * _DAY
         by_hand = (e for e in life.serving.events if e.action in ("rollback", "promote", "moved"))
-        self._marks = self._places([_seconds(event) for event in by_hand], between=True)
+        self._marks = self._places([event.timestamp for event in by_hand], between=True)
         self._scored = [run for run in life.runs if math.isfinite(run.test_rmse)]
 
     def _places(self, times: Sequence[float], *, between: bool = False) -> np.ndarray:
@@ -235,10 +174,8 @@ class _Timeline:
             yield self._chart(chart, series, level=[0])
         if not (nights := [night for night in self._life.nights if not night.is_blocked]):
             return
-        places, errors = (
-            self._places([each.time for each in nights]),
-            [each.error for each in nights],
-        )
+        places = self._places([each.time for each in nights])
+        errors = [each.error for each in nights]
         caption = (
             "Of the version that served, on each delivery's new rows. Blocked ones are left out."
         )
@@ -259,48 +196,15 @@ class _Timeline:
             return
         latest = self._scored[-1]
         if sum(run.outlines.scale == latest.outlines.scale != "" for run in self._scored) < 2:
-            for term in list(latest.coefficients)[:_EFFECTS]:
+            for term in list(latest.coefficients)[:MOST_EFFECTS]:
                 values = self._of_runs(lambda run, term=term: run.coefficients.get(term, math.nan))  # type: ignore[misc]
                 yield self._chart(Chart(term, y="coefficient"), {"": values})
             return
         places = self._places([run.time for run in self._scored])
         for now in latest.outlines.effects:
-            earlier = [_same(now, run.outlines, latest.outlines.scale) for run in self._scored]
-            measure, figures = _followed(now, earlier)
+            earlier = [
+                counterpart(now, run.outlines, latest.outlines.scale) for run in self._scored
+            ]
+            measure, figures = followed(now, earlier)
             chart = Chart(now.term, y=f"{measure} on {latest.outlines.scale}")
             yield self._chart(chart, {name: (places, each) for name, each in figures.items()})
-
-
-def _same(now: Outline, then: Outlines, scale: str) -> Outline | None:
-    alike = (each for each in then.effects if each.term == now.term and then.scale == scale)
-    return next((each for each in alike if (each.kind == "levels") == (now.kind == "levels")), None)
-
-
-def _followed(now: Outline, runs: Sequence[Outline | None]) -> tuple[str, dict[str, list[float]]]:
-    """What is measured, and its figure in each run: at the values that the latest model has."""
-
-    def effect_at(run: Outline | None, value: float | str) -> float:
-        if run is None:
-            return math.nan
-        if isinstance(value, str):
-            return dict(zip(run.values, run.effects, strict=True)).get(value, math.nan)
-        return float(np.interp(value, np.array(run.values, float), run.effects))
-
-    def slope(run: Outline | None) -> float:
-        if run is None or len(run.values) < 2:
-            return math.nan
-        steps, widths = np.diff(run.effects), np.diff(np.array(run.values, float))
-        if run.kind.startswith("line"):  # it may be level at its ends
-            steps, widths = (each[[np.abs(steps).argmax()]] for each in (steps, widths))
-        return float(steps.sum() / (widths.sum() or np.nan))
-
-    if now.kind == "line" or now.kind.endswith("dates"):
-        unit = "unit" if now.kind == "line" else "day"
-        return f"effect of one {unit}", {"": list(map(slope, runs))}
-    values = now.values[:_LEVELS] if now.kind == "levels" else now.values[1::3] or now.values
-    return "effect", {
-        value if isinstance(value, str) else f"at {number(value, 3)}": [
-            effect_at(run, value) for run in runs
-        ]
-        for value in values
-    }

@@ -42,14 +42,7 @@ def run_page(run: Run) -> str:
         fit=fit,
         design=design,
         summary=story.summary(run),
-        cautions=[
-            *cautions,
-            *(
-                each
-                for each in story.doubts(evaluation, found.coverage)
-                if each not in run.decision.reason
-            ),
-        ],
+        cautions=[*cautions, *story.doubts(run, found.coverage)],
         remarks=remarks,
         rivals=story.rivals(run),
         scale=columns.target_scale(design),
@@ -79,7 +72,7 @@ def run_page(run: Run) -> str:
     )
 
 
-def blocked_page(name: str, started: str, checked: Review, command: str = "") -> str:
+def blocked_page(name: str, started: str, checked: Review, command: str) -> str:
     facts = {"findings": checked.findings, "advice": checked.advice, "command": command}
     return render("blocked", name=name, started=started, **facts)
 

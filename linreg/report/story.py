@@ -98,9 +98,10 @@ def rivals(run: Run) -> list[Rival]:
     return [*found, Rival("Predicting the mean", mean.rmse, remark)]
 
 
-def doubts(evaluation: Evaluation, coverage: Mapping[float, float]) -> list[Caution]:
-    """What the held-out rows give reason to warn of."""
-    return list(map(Caution, _doubts(evaluation, coverage)))
+def doubts(run: Run, coverage: Mapping[float, float]) -> list[Caution]:
+    """What the held-out rows give reason to warn of, unless the decision says it."""
+    found = _doubts(run.evaluation, coverage)
+    return [Caution(each) for each in found if each not in run.decision.reason]
 
 
 def _doubts(evaluation: Evaluation, coverage: Mapping[float, float]) -> Iterator[str]:
@@ -183,22 +184,22 @@ def policy_rows(backtest: Backtest) -> list[tuple[str, ...]]:
     ]
 
 
-def train_flags(backtest: Backtest, policy: str) -> list[str]:
-    options = backtest.options[policy].items()
-    return [word for name, value in options for word in (f"--{name.replace('_', '-')}", value)]
-
-
 def advice(backtest: Backtest) -> str:
-    flags = " ".join(train_flags(backtest, backtest.best))
+    options = backtest.options[backtest.best].items()
+    flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in options)
     how = f"add {flags} to these options" if flags else "use these options as they are"
     when = "once" if backtest.best == "never" else "each period"
     return f"To follow the best policy, run linreg train {when}, and {how}."
 
 
+def verdict_as_markdown(outcome: str, reason: str) -> str:
+    return f"**{HEADLINES[outcome]}.** {markdown(reason)}"
+
+
 def as_markdown(run: Run) -> str:
     told = [run.decision.reason, *summary(run), choice(run.evaluation)]
     table = [COMPARISON_HEADER, ("---",) * len(COMPARISON_HEADER), *comparison_rows(run.evaluation)]
-    headline = f"**{HEADLINES[run.decision.outcome]}.** " + markdown(" ".join(told))
+    headline = verdict_as_markdown(run.decision.outcome, " ".join(told))
     rows = "\n".join("| " + " | ".join(map(markdown, row)) + " |" for row in table)
     notices = "\n".join(f"- {markdown(notice)}" for notice in in_order(run.notices)[:20])
     return f"{headline}\n\n{rows}\n\n{notices}"

@@ -80,10 +80,8 @@ def columns_view(fates: Sequence[tuple[str, str]], most: int = 40) -> list[Text]
 def importance_view(
     model: Model, most: int = _MOST_COLUMNS, effects: Mapping[str, Effect] | None = None
 ) -> list[RenderableType]:
-    rows, used = (
-        [each.cells for each in columns.importances(model, most, effects)],
-        len(model.design.required),
-    )
+    rows = [each.cells for each in columns.importances(model, most, effects)]
+    used = len(model.design.required)
     more = [f"{used - len(rows):,} more columns matter less; --json has all."] * (used > len(rows))
     remarks = (line(text, "dim") for text in (*more, *columns.scale_note(model.design)))
     return [table(columns.IMPORTANCE_HEADER, rows, left=3), *remarks, line("")] if rows else []

@@ -86,6 +86,10 @@ def read_arrivals(source: Partition, known: Known) -> Arrivals:
     return reduce(Arrivals.join, ordered_map(look, source.chunks(schema.request(columns))))
 
 
+def floats(table: pa.Table, name: str) -> Floats:
+    return to_floats(table[name].combine_chunks())
+
+
 def as_model_sees(model: Model, table: pa.Table) -> Rows | None:
     """None if the features have changed, which the gate deals with."""
     try:

@@ -1,7 +1,6 @@
 """Replays retraining policies over history, from one summary per period."""
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,31 +9,22 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from linreg.base import limits
 from linreg.base.arrays import Floats
-from linreg.base.errors import InputError, quoted
+from linreg.base.errors import InputError
 from linreg.base.parallel import checkpoint, single_threaded_blas
-from linreg.base.settings import Names, Objective, Replay, Roles, days, each_name
+from linreg.base.settings import Names, Objective, Replay, days, each_name
 from linreg.features import refuse_unloggable, shape_of
 from linreg.forecasting import trend_end
-from linreg.summaries.dataset import Dataset
-from linreg.summaries.gathering import merged_by_time, timelines
-from linreg.summaries.ingest import with_schema
 from linreg.summaries.layout import TARGET
 from linreg.summaries.learning import learn_design
 from linreg.summaries.moments import Moments
-from linreg.summaries.notices import notices_of, similar_levels
-from linreg.summaries.scan import Plan
-from linreg.summaries.split import Timeline
-from linreg.summaries.summary import Summary
 from linreg.terms.schema import Schema
 from linreg.terms.shape import LEFT_OUT, Shape
 from linreg.training.frozen import GROWTH
 from linreg.training.least_squares import LeastSquares
-from linreg.training.periods import Periods
+from linreg.training.periods import MONTH_DAYS, Periods, months_in
 from linreg.training.replay_errors import EarlierRows, Scorer
 
-_MONTH_DAYS = days("1mo")
 _LINEAR = "linear shape"
 
 
@@ -68,70 +58,6 @@ class Backtest:
         wins = errors <= errors.min(axis=0) * (1 + 1e-9)
         shares = (wins / wins.sum(axis=0)).mean(axis=1)
         return dict(zip(self.squared_errors, shares.tolist(), strict=True))
-
-
-def read_periods(dataset: Dataset, roles: Roles, period: str | None) -> Periods:
-    if roles.time is None:
-        raise InputError("a backtest needs `time`")
-    if roles.by:
-        raise InputError(
-            "a backtest cannot use `by`, as it would hold every group's summary for every period; "
-            "name the column in `categorical` to replay the pooled model"
-        )
-
-    def summarise(schema: Schema) -> tuple[Summary, tuple[list[Timeline], Floats, float | None]]:
-        each = timelines(dataset, schema)
-        edges, length = _edges(schema, Timeline.merge(each), period)
-        return merged_by_time(dataset, Plan(schema), each, edges.tolist()), (each, edges, length)
-
-    schema, (summary, (each, edges, length)) = with_schema(dataset, roles, summarise)
-    moments = [piece.moments() for piece in summary.slices]
-    starts = edges[np.searchsorted(edges, [piece.first for piece in summary.slices], "right") - 1]
-    notices = notices_of(dataset, schema, summary) + similar_levels(
-        schema, Moments.merge(moments), roles.similar_levels
-    )
-    return Periods(dataset, schema, each, starts, moments, length, notices)
-
-
-def _edges(schema: Schema, timeline: Timeline, period: str | None) -> tuple[Floats, float | None]:
-    assert schema.time is not None
-    if len(timeline.times) < 3:
-        raise InputError(f"column {quoted(schema.time)} has too few distinct times to replay")
-    if schema.column(schema.time).kind != "date":
-        if period:
-            raise InputError(
-                f"`period` needs dates, but column {quoted(schema.time)} holds numbers"
-            )
-        return timeline.times[:: len(timeline.times) // 400 + 1], None
-    span = timeline.last - timeline.times[0]
-    months = _months(period or "")
-    length = _MONTH_DAYS * months or (days(period) if period else _suitable_period(span))
-    if span / length > limits.BACKTEST_PERIODS:
-        raise InputError(
-            f"that makes more than the limit of {limits.BACKTEST_PERIODS:,} periods; "
-            "lengthen `period`"
-        )
-    if months:
-        ends = (np.datetime64(math.floor(each), "D") for each in (timeline.times[0], timeline.last))
-        start, end = (each.astype("M8[M]") for each in ends)
-        starts = np.arange(start, end + months + 1, months).astype("M8[D]").astype(float)
-        return starts, length
-    first = math.floor(timeline.times[0])
-    # Slightly early, so that rounding cannot put a row on the hour into the hour before.
-    early = 0 if float(length).is_integer() else 1e-9
-    return first + length * np.arange((timeline.last - first) // length + 2) - early, length
-
-
-def _months(span: str) -> int:
-    match = re.fullmatch(r"(\d{1,3}) ?mo", span.strip().lower())
-    return int(match[1]) if match else 0
-
-
-def _suitable_period(span: float) -> float:
-    """Hours for a few days, days for a few years, and then weeks."""
-    if span < 7:
-        return 1 / 24
-    return 1 if span < 1100 else 7 * math.ceil(span / 7700)
 
 
 def replay(
@@ -213,7 +139,7 @@ def replay(
 def _options(periods: Periods, policy: str) -> dict[str, str]:
     kind, _, span = policy.partition(" ")
     if span.endswith(" periods"):
-        span = _span_of(periods, int(span.split()[0]))
+        span = periods.span_of(int(span.split()[0]))
     if kind == "half-life":
         return {"half_life": span}
     own = {"sliding": {"window": span}, "linear": {"shape": "linear"}}.get(kind, {})
@@ -241,23 +167,12 @@ def _fading(
         seen = _joined(seen.halved((starts[now] - starts[now - 1]) / half_life), moments[now])
 
 
-def _span_of(periods: Periods, count: int) -> str:
-    """So many periods, as `train` takes them."""
-    if periods.length is None:
-        return f"{count * float(np.median(np.diff(periods.starts))):.12g}"
-    length = count * periods.length
-    for unit in ("d", "mo"):
-        if abs((size := length / days(f"1{unit}")) - round(size)) < 1e-9:
-            return f"{round(size)}{unit}"
-    return f"{length * 24:g}h"
-
-
 def _usual_spans(periods: Periods) -> list[str]:
     count = len(periods.starts)
     if periods.length == 1 and count > 60:
         return [f"{size}d" for size in (30, 90) if size < count / 2]
     sizes = sorted({max(count // 8, 2), max(count // 3, 2)})
-    return [_span_of(periods, size) if periods.length else str(size) for size in sizes]
+    return [periods.span_of(size) if periods.length else str(size) for size in sizes]
 
 
 def _half_lives(periods: Periods, asked: Names) -> dict[str, float]:
@@ -266,7 +181,7 @@ def _half_lives(periods: Periods, asked: Names) -> dict[str, float]:
         found[f"{given:g}{'d' * bool(periods.length)}"] = given
     for name in each_name(asked) or ([] if found else _usual_spans(periods)):
         if name.isdigit() and int(name):
-            span = _span_of(periods, int(name))
+            span = periods.span_of(int(name))
             found[span] = days(span) if periods.length else float(span)
         elif periods.length is None:
             raise InputError("without dates, give `half_lives` as numbers of periods")
@@ -313,12 +228,12 @@ def _windows(periods: Periods, asked: Names) -> dict[str, np.ndarray]:
         else:
             # Calendar months run up to three days over their mean length.
             reach = (
-                _MONTH_DAYS * months + 3 * (length > 28)
-                if (months := _months(name))
+                MONTH_DAYS * months + 3 * (length > 28)
+                if (months := months_in(name))
                 else days(name)
             )
             if reach < length:  # no model sees less than one period
-                name = _span_of(periods, 1)
+                name = periods.span_of(1)
             windows[name] = np.searchsorted(periods.starts, periods.starts - reach - 1e-6)
     return {
         name: np.clip(reach, 0, np.maximum(np.arange(count) - 1, 0))
@@ -329,10 +244,10 @@ def _windows(periods: Periods, asked: Names) -> dict[str, np.ndarray]:
 def _shortfalls(periods: Periods, windows: Iterable[str]) -> Iterator[str]:
     """Of the windows that are not as long as their names say."""
     for name in windows:
-        if periods.length and not (name.endswith("periods") or _months(name)):
+        if periods.length and not (name.endswith("periods") or months_in(name)):
             count = math.floor(days(name) / periods.length + 1e-6)
             if days(name) - count * periods.length > 1e-5:
-                seen = _span_of(periods, count)
+                seen = periods.span_of(count)
                 yield f"A window holds whole periods, so sliding {name} sees {seen}."
 
 

@@ -18,14 +18,21 @@ from linreg.summaries.ingest import Ingested
 from linreg.summaries.placeholders import refuse_in_target
 from linreg.summaries.split import Timeline
 from linreg.summaries.summary import Sample
-from linreg.training.arrivals import Arrivals, Known, as_model_sees, on_its_scale, read_arrivals
+from linreg.training.arrivals import (
+    Arrivals,
+    Known,
+    as_model_sees,
+    floats,
+    on_its_scale,
+    read_arrivals,
+)
 from linreg.training.column_checks import column_problems, lacking_targets, respellings
 from linreg.training.completeness import gaps
 from linreg.training.gate import Champion
 from linreg.training.ledger import Delivery, Ledger, NumberHistory, Tally, Waivable, number_names
 from linreg.training.live import ErrorSums, LiveError
 from linreg.training.normal import LEAST_ROWS, UsualErrors
-from linreg.training.witness import contradiction, floats
+from linreg.training.witness import contradiction
 
 _RECENT_TIMES = 60  # and as many days, so that one bad night is a small part of them
 
@@ -43,12 +50,6 @@ class Inspection(NamedTuple):
     findings: list[Finding]
     live: LiveError | None = None
     delivery: Delivery | None = None
-
-
-def check(
-    ingested: Ingested, ledger: Ledger | None, champion: Champion | None, similar: str | None
-) -> list[Finding]:
-    return inspect(ingested, ledger, champion, similar).findings
 
 
 def inspect(

@@ -13,10 +13,9 @@ from linreg.schema import levels as spelling
 from linreg.schema.chunk import loose
 from linreg.terms.nodes import is_on_calendar
 from linreg.terms.schema import Schema
-from linreg.training.arrivals import Arrivals, Known
+from linreg.training.arrivals import Arrivals, Known, floats
 from linreg.training.ledger import Ledger, LevelHistory
 from linreg.training.normal import LEAST_ROWS
-from linreg.training.witness import floats
 
 
 def lacking_targets(arrivals: Arrivals, schema: Schema) -> Iterator[str]:

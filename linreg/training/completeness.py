@@ -11,9 +11,9 @@ from linreg.base.arrays import Floats, Mask
 from linreg.base.errors import listed, quoted
 from linreg.summaries.ingest import Ingested
 from linreg.summaries.split import Timeline
+from linreg.training.arrivals import floats
 from linreg.training.ledger import Ledger
 from linreg.training.normal import LEAST_ROWS
-from linreg.training.witness import floats
 
 _WEEKS = 6
 

@@ -22,6 +22,7 @@ from linreg.training.least_squares import is_within_reach
 from linreg.training.seasonal import Seasonal, seasonal_baseline
 
 TIE = 1e-3
+ALL_DIVERGED = "every solver diverged; lower `learning_rate`, or leave it out"
 _PREFERENCE = ("analytic", "mle", "gd", "minibatch", "sgd")
 
 
@@ -124,7 +125,7 @@ def select(fits: Sequence[Fit]) -> tuple[Fit, list[str], str]:
     """The fit to register, those tied with it, and the reason. Held-out rows play no part."""
     standing = [fit for fit in fits if fit.status != "diverged"]
     if not standing:
-        raise InputError("every solver diverged; lower `learning_rate`, or leave it out")
+        raise InputError(ALL_DIVERGED)
     for fit in standing:
         if fit.is_student_t:
             return fit, [], "it is the robust Student-t fit that was asked for"

@@ -114,5 +114,4 @@ def _refreshable(
 
 
 def _exact(prepared: Prepared) -> Fit:
-    solver = "analytic" if prepared.objective.noise == "normal" else "mle"
-    return run_solver(solver, prepared, Tuning())
+    return run_solver(prepared.objective.exact_solver, prepared, Tuning())

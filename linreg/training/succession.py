@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,10 @@ class Event:
     previous: int | None
     by: str
     reason: str
+
+    @property
+    def timestamp(self) -> float:
+        return datetime.fromisoformat(self.time).timestamp()
 
     @property
     def holds(self) -> bool:

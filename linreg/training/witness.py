@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from linreg.base.arrays import Floats
 from linreg.base.errors import listed, number, quoted
-from linreg.schema.columns import LOCAL_TIME, to_floats
-from linreg.training.arrivals import Known, as_model_sees, is_familiar, on_its_scale
+from linreg.schema.columns import LOCAL_TIME
+from linreg.training.arrivals import Known, as_model_sees, floats, is_familiar, on_its_scale
 from linreg.training.ledger import NumberHistory
 from linreg.training.misplaced import misplaced
 from linreg.training.normal import LEAST_ROWS, Spread
@@ -31,10 +31,6 @@ class Repair(NamedTuple):
     problem: str
     columns: Mapping[str, pa.Array]
     is_unheard_of: bool = False  # so the target has to bear the change out
-
-
-def floats(table: pa.Table, name: str) -> Floats:
-    return to_floats(table[name].combine_chunks())
 
 
 def contradiction(new: pa.Table, old: pa.Table, known: Known) -> str | None:

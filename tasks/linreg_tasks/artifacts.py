@@ -15,6 +15,8 @@ from linreg.base.errors import ServiceError, redact
 from linreg.base.files import writing
 from linreg_tasks.faults import cause_of
 
+REPORT = "report.html"
+
 
 @dataclass(frozen=True, repr=False)
 class Artifacts:

@@ -8,6 +8,7 @@ from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.states import Failed
+from prefect.utilities.annotations import opaque
 from prefect.utilities.engine import link_state_to_task_run_result
 
 from linreg.base.errors import InputError, ServiceError, redact
@@ -30,6 +31,11 @@ def failing_plainly(function: Callable[P, R], *also: type[Exception]) -> Callabl
             return cast(R, Failed(message=redact(str(error)), data=error))
 
     return plain
+
+
+def whole(value: R) -> R:
+    """Keeps Prefect from searching a large argument for futures."""
+    return cast(R, opaque(value))
 
 
 class _Step(Task[P, R]):

@@ -23,6 +23,10 @@ def apply_defaults() -> set[str]:
     return unset
 
 
+def team_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
 def quieten_mlflow() -> None:
     """For after its import, which resets its loggers."""
     logging.getLogger("mlflow.store").setLevel(logging.WARNING)

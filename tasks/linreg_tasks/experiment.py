@@ -3,7 +3,6 @@
 import contextlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from functools import cached_property, partial
 
 import msgspec
@@ -142,7 +141,3 @@ class Experiment:
 
     def _tags(self) -> dict[str, str]:
         return dict(self._client.get_experiment(self.id).tags)
-
-
-def show_time(milliseconds: int) -> str:
-    return f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%d %H:%M} UTC"

@@ -12,14 +12,15 @@ from mlflow.entities import Run
 
 from linreg.base.errors import InputError, ServiceError
 from linreg.base.files import write_atomically
-from linreg.report.history import Life, Outlines, PastRun, Serving, history_page, stamped
+from linreg.report.history import Life, PastRun, Serving, history_page, stamped
+from linreg.report.outlines import Outlines
 from linreg.training.succession import Event
 from linreg_tasks import watching
+from linreg_tasks.artifacts import REPORT
 from linreg_tasks.experiment import COEFFICIENTS, EFFECTS
 from linreg_tasks.faults import STORE_ERRORS
 from linreg_tasks.registry import Registry
 
-REPORT = "report.html"
 _LATEST_RUNS = 3
 _VERSION_IN_TITLE = re.compile(r", version (\d+) · linreg</title>")
 

@@ -1,12 +1,8 @@
 """The tasks of a training run: retries and logging around calls to the library and the store."""
 
-import hashlib
-import secrets
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +12,7 @@ from linreg.base.errors import Caution, InputError, ServiceError, quoted
 from linreg.base.files import writing
 from linreg.base.parallel import checkpoint
 from linreg.fitting import Fit
-from linreg.report import formatting, pages, story
+from linreg.report import pages, story
 from linreg.report.fates import column_fates
 from linreg.summaries import ingest as ingestion
 from linreg.summaries.dataset import Dataset
@@ -31,13 +27,10 @@ from linreg.training.run import Run
 from linreg.training.settings import Training
 from linreg.training.staleness import Night
 from linreg_tasks import pyfunc, shape_notes, tracking, watching
-from linreg_tasks.artifacts import Artifacts
 from linreg_tasks.declaring import step
 from linreg_tasks.memory import recall
+from linreg_tasks.origin import Origin
 from linreg_tasks.registry import Registry
-from linreg_tasks.workspace import Workspace
-
-_REPORTS_KEPT = 10
 
 
 def _say(message: str) -> None:
@@ -154,54 +147,25 @@ def decide(
     decision = gate.decide(
         evaluation, identity.specification, champion, identical, deleted, refitted
     )
-    decision = replace(decision, reason=f"{decision.reason} {choice.remark}".strip(), basis=basis)
-    decision = replace(decision, version=identical or basis.newest + 1)
+    reason = f"{decision.reason} {choice.remark}".strip()
     if evaluation.seasonal and evaluation.seasonal.wins:
-        decision = replace(decision, reason=f"{decision.reason} {evaluation.seasonal}")
+        reason += f" {evaluation.seasonal}"
+    decision = replace(decision, reason=reason, basis=basis, version=identical or basis.newest + 1)
     _say(f"{decision.outcome}: {decision.reason}")
     return decision
 
 
 @step("report", "write report")
-def report(run: Run, folder: Path) -> Path:
+def report(run: Run, origin: Origin) -> Path:
     checkpoint("Writing the report")
-    return _write_report(run, folder)
+    return _write_report(run, origin)
 
 
-def _write_report(run: Run, folder: Path) -> Path:
-    with writing(folder):
-        (path := folder / "report.html").write_text(pages.run_page(run), "utf-8")
-        tracking.write_tables(run, folder)
+def _write_report(run: Run, origin: Origin) -> Path:
+    path = origin.write_report(pages.run_page(run))
+    with writing(origin.folder):
+        tracking.write_tables(run, origin.folder)
     return path
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a run came from, as MLflow records it."""
-
-    started: float
-    when: str
-    title: str
-    folder: Path  # holds its artifacts until MLflow has them
-    params: Mapping[str, Any]
-    tags: Mapping[str, str]
-    flow_run_page: str  # as a link in MLflow should name it
-
-    @classmethod
-    def now(
-        cls,
-        name: str,
-        workspace: Workspace,
-        params: Mapping[str, Any],
-        tags: Mapping[str, str],
-        flow_run_page: str = "",
-    ) -> "Origin":
-        now = datetime.now(UTC)
-        folder = workspace.folder() / "runs" / name / f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-        title = f"{name} {now:%Y-%m-%d %H:%M:%S}"
-        return cls(
-            now.timestamp(), f"{now:%Y-%m-%d %H:%M} UTC", title, folder, params, tags, flow_run_page
-        )
 
 
 class Tracked(NamedTuple):
@@ -244,7 +208,7 @@ def track(
             if has_lost or version != decision.version:
                 run = replace(run, decision=replace(decision, version=version))
                 champion = registry.champion_version()
-                _write_report(run, folder)
+                _write_report(run, origin)
                 files.upload(folder)
             # Only now, so that a search whose model had no fair chance is made again.
             if (
@@ -263,34 +227,7 @@ def track(
         run.notices.append(
             Caution(f"The decision was carried out, but its run was left open: {error}.")
         )
-    return Tracked(run, parent.run_id, version, champion, tidy(folder, files))
-
-
-def _share(file: Path) -> None:
-    """Makes equal files links to one copy. Each stays whole when another is deleted."""
-    shared = Workspace.here().folder("code") / hashlib.sha256(file.read_bytes()).hexdigest()
-    if not shared.exists():
-        shared.hardlink_to(file)
-    elif shared.read_bytes() == file.read_bytes() and not shared.samefile(file):
-        (link := file.with_suffix(".link")).hardlink_to(shared)
-        link.replace(file)
-
-
-def tidy(folder: Path, files: Artifacts) -> Path:
-    """Removes a run's folder, which MLflow has now. Gives a report that a browser can open."""
-    report = folder / "report.html"
-    with suppress(OSError):
-        if code := files.on_disk(f"model/{pyfunc.CODE_FILE}"):
-            _share(code)
-    with suppress(OSError):
-        if (stored := files.on_disk(report.name)) is None:
-            reports = Workspace.here().folder("reports", folder.parent.name)
-            for old in sorted(reports.glob("*.html"))[: 1 - _REPORTS_KEPT]:
-                old.unlink()
-            stored = report.replace(reports / f"{folder.name}.html")
-        shutil.rmtree(folder, ignore_errors=True)
-        return stored
-    return report
+    return Tracked(run, parent.run_id, version, champion, origin.tidy(files))
 
 
 @step("track", "record the block in MLflow")
@@ -311,20 +248,18 @@ def _track_stop(
     registry: Registry, origin: Origin, outcome: str, reason: str, page: str
 ) -> tuple[str, Path]:
     """The MLflow run's id, and the report."""
-    experiment, folder = registry.experiment, origin.folder
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "report.html").write_text(page, "utf-8")
-    description = f"**{story.HEADLINES[outcome]}.** {formatting.markdown(reason)}"
+    experiment = registry.experiment
+    origin.write_report(page)
+    description = story.verdict_as_markdown(outcome, reason)
     with (
         experiment.store.failing_clearly(),
         tracking.open_run(experiment, origin.title, origin.tags, origin.started, "FAILED") as run,
     ):
         tracking.log_values(experiment, run.run_id, origin.params, [])
-        (files := experiment.store.artifacts(run.artifact_uri)).upload(folder)
+        (files := experiment.store.artifacts(run.artifact_uri)).upload(origin.folder)
         tracking.describe(experiment, run, description, origin.flow_run_page)
         tracking.log_decision(experiment, run.run_id, outcome, reason, None)
-    return run.run_id, tidy(folder, files)
+    return run.run_id, origin.tidy(files)
 
 
 @step("watch", "watch the champion")

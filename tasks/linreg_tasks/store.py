@@ -15,7 +15,7 @@ from linreg.base.errors import InputError, redact
 from linreg_tasks.artifacts import Artifacts
 from linreg_tasks.database import embedded_uri
 from linreg_tasks.deadline import within
-from linreg_tasks.environment import apply_defaults, quieten_mlflow
+from linreg_tasks.environment import apply_defaults, quieten_mlflow, team_uri
 from linreg_tasks.faults import failing_clearly, unless_missing
 from linreg_tasks.workspace import Workspace
 
@@ -58,10 +58,6 @@ def all_pages(search: Callable[..., PagedList[T]], *arguments: Any, **options: A
             return found
 
 
-def team_uri() -> str | None:
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
-
-
 def is_own_store(workspace: Workspace) -> bool:
     return (team_uri() or "") in _own_uris(workspace)
 
@@ -87,7 +83,7 @@ def open_store(workspace: Workspace, *, create: bool = True) -> Store:
         if each.partition(":")[0] in ("databricks", "databricks-uc", "uc"):
             raise InputError(
                 f"MLflow at {redact(each)} is not supported: Databricks' workspace registry has no "
-                "aliases, and Unity Catalog needs a model signature, which would reject raw rows; "
+                "aliases, and Unity Catalog cannot search a model's versions by tag; "
                 "use an open-source MLflow server"
             )
     if create and uri in own and registry.startswith(_SERVERS):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from linreg.base.files import writing
 from linreg.base.parallel import checkpoint
 from linreg.report import formatting, sweeps
 from linreg.summaries.dataset import Dataset
@@ -14,7 +13,7 @@ from linreg.training.sweep import Sweep
 from linreg_tasks import tracking
 from linreg_tasks.declaring import step
 from linreg_tasks.experiment import Experiment
-from linreg_tasks.steps import Origin, tidy
+from linreg_tasks.origin import Origin
 
 
 class Tracked(NamedTuple):
@@ -37,9 +36,7 @@ def summary_of(swept: Sweep) -> str:
 @step("track", "track in MLflow")
 def track(swept: Sweep, experiment: Experiment, origin: Origin, command: str) -> Tracked:
     checkpoint("Tracking in MLflow")
-    with writing(folder := origin.folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "report.html").write_text(sweeps.sweep_page(swept, origin.when, command), "utf-8")
+    origin.write_report(sweeps.sweep_page(swept, origin.when, command))
     title, tags = f"sweep of {origin.title}", {**origin.tags, "sweep": ", ".join(swept.grid.axes)}
     with experiment.store.failing_clearly():
         experiment.open()
@@ -49,7 +46,7 @@ def track(swept: Sweep, experiment: Experiment, origin: Origin, command: str) ->
             tracking.log_values(
                 experiment, parent.run_id, origin.params, tracking.metrics_of(figures)
             )
-            (files := experiment.store.artifacts(parent.artifact_uri)).upload(folder)
+            (files := experiment.store.artifacts(parent.artifact_uri)).upload(origin.folder)
             tracking.describe(experiment, parent, summary_of(swept), origin.flow_run_page)
             ids = []
             for trial in swept.trials:
@@ -66,4 +63,4 @@ def track(swept: Sweep, experiment: Experiment, origin: Origin, command: str) ->
                         trial is swept.best,
                     )
                 )
-    return Tracked(parent.run_id, ids, tidy(folder, files))
+    return Tracked(parent.run_id, ids, origin.tidy(files))

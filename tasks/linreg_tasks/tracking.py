@@ -20,16 +20,17 @@ from linreg.fitting import Fit
 from linreg.inference.coefficients import readable, strongest
 from linreg.report import groups
 from linreg.report.formatting import shortened, spreadsheet_text
-from linreg.report.history import Outlines
+from linreg.report.outlines import Outlines
 from linreg.summaries.ingest import Ingested
 from linreg.training.holdout import SplitErrors
 from linreg.training.run import Run
 from linreg.training.sweep import Trial
+from linreg_tasks.artifacts import REPORT
 from linreg_tasks.experiment import COEFFICIENTS, EFFECTS, OWNER, Experiment
 from linreg_tasks.faults import STORE_ERRORS, CancelledError
 from linreg_tasks.workspace import owner
 
-REPORT_PAGE = "/artifacts/report.html"
+REPORT_PAGE = f"/artifacts/{REPORT}"
 _DESCRIPTION = "mlflow.note.content"
 _FILES_NAMED = 50
 _CURVE_POINTS = 30
@@ -173,8 +174,8 @@ def page_of(experiment: Experiment, run_id: str) -> str:
 
 
 def describe(experiment: Experiment, run: RunInfo, summary: str, flow_run_page: str) -> None:
-    links = f"[Report]({page_of(experiment, run.run_id)}{REPORT_PAGE})"
-    links += f" · [Prefect run]({flow_run_page})" if flow_run_page else ""
+    report = page_of(experiment, run.run_id) + REPORT_PAGE
+    links = f"[Report]({report}) · [Prefect run]({flow_run_page})"
     experiment.store.client.set_tag(run.run_id, _DESCRIPTION, _fitted(f"{links}\n\n{summary}"))
 
 

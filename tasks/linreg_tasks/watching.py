@@ -2,7 +2,6 @@
 
 import math
 import time
-from datetime import datetime
 
 import msgspec
 
@@ -46,7 +45,7 @@ def staleness(registry: Registry, seen: list[Night]) -> str | None:
     if (number := registry.champion_version()) is None:
         return None
     refreshes = [
-        datetime.fromisoformat(event.time).timestamp()
+        event.timestamp
         for event in registry.events()
         # Going back to an older version refreshes nothing.
         if event.action != "kept" and event.version > (event.previous or 0)

@@ -1,8 +1,6 @@
 import contextlib
 import json
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -12,7 +10,7 @@ from linreg_flows.servers import prefect_api
 from linreg_flows.servers.child import ChildServer
 from linreg_tasks.store import open_store
 from linreg_tasks.workspace import Workspace
-from stack import SECRET
+from stack import SECRET, answering
 
 CHROMIUM = (
     shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -87,16 +85,9 @@ def listener():
     """A `notify` URL with a secret in it, and the messages that arrive there."""
     heard = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            heard.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200)
-            self.end_headers()
+    def hear(_path, body):
+        heard.append(json.loads(body))
+        return 200
 
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"json://127.0.0.1:{server.server_port}/{SECRET}", heard
-        server.shutdown()
+    with answering(hear) as address:
+        yield f"json://{address}/{SECRET}", heard

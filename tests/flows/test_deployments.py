@@ -9,11 +9,12 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from filelock import FileLock
 
 from linreg_flows.servers.child import ChildServer
 from stack import (
+    dask_cluster,
     deliver,
     interrupt,
     mlflow_client,
@@ -157,19 +158,9 @@ def test_a_prefect_server_lost_mid_run_does_not_lose_the_model(workspace):
     assert linreg("predict", "price", "table.csv").status == 0
 
 
-def two_workers():
-    return LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    )
-
-
 @pytest.mark.slow
 def test_workers_share_a_file_and_its_checks_and_report_to_each_runs_own_server(api):
-    with two_workers() as cluster:
+    with dask_cluster(2, threads=1) as cluster:
         options = ("--dask", cluster.scheduler_address, "--shape", "linear", "--name", "shared")
         first = ("train", save(houses(300_000)), "--target", "price", "--solvers", "analytic")
         with process(*first, *options) as child:  # with a server of its own
@@ -188,7 +179,7 @@ def test_dask_gives_the_local_result_even_when_a_worker_dies(api):
         deliver(day, rows=2000)
     local = train("days", "--name", "local").json
     with (
-        two_workers() as cluster,
+        dask_cluster(2, threads=1) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         pids = {worker.worker_address: worker.pid for worker in cluster.workers.values()}

@@ -7,10 +7,9 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import LocalCluster
 
 from linreg import Model
-from stack import mlflow_client, train
+from stack import dask_cluster, mlflow_client, train
 
 pytestmark = pytest.mark.usefixtures("api")
 
@@ -63,12 +62,7 @@ def test_dask_gives_the_same_groups():
     table, *_ = (write_day(day) for day in range(3))
     local = model_of(night("--name", "local", "--by", "store"))
     shutil.rmtree(".linreg/cache")
-    with LocalCluster(
-        n_workers=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    with dask_cluster(1) as cluster:
         far = night("--name", "far", "--by", "store", "--dask", cluster.scheduler_address)
     assert far["solvers"]["sgd"]["test_rmse"] < 1.1
     assert model_of(far).predict(table) == pytest.approx(local.predict(table))

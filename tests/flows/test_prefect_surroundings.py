@@ -5,8 +5,6 @@ import json
 import os
 import socket
 import sqlite3
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.request import proxy_bypass
 
@@ -20,7 +18,7 @@ from linreg.training.settings import Training
 from linreg_flows import housekeeping, parameters, scheduling, searches, train
 from linreg_flows.options import Scheduling
 from linreg_flows.servers import proxies
-from stack import interrupt, process, read_prefect
+from stack import answering, interrupt, process, read_prefect
 from support import houses, linreg, save
 
 OPTIONS = ("--target", "price", "--solvers", "analytic", "--json")
@@ -38,23 +36,12 @@ def refusing(status, healthy=False):
     """A server or proxy that refuses all it is asked, and the list of what that was."""
     asked = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def answer(self):
-            asked.append(self.path)
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            self.send_response(200 if healthy and self.path.endswith("/health") else status)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
+    def refuse(path, _body):
+        asked.append(path)
+        return 200 if healthy and path.endswith("/health") else status
 
-        do_GET = do_POST = do_CONNECT = answer
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", asked
-        server.shutdown()
+    with answering(refuse) as address:
+        yield f"http://{address}", asked
 
 
 def outcome(*arguments, **variables):

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from distributed import LocalCluster
 
 from linreg import Model
-from stack import mlflow_client, read_prefect, train
+from stack import dask_cluster, mlflow_client, read_prefect, train
 from support import bends, save
 
 pytestmark = pytest.mark.usefixtures("api")
@@ -49,12 +48,7 @@ def test_dask_finds_the_same_shape(api):
         save(bends(10_000, day), f"days/{day}.csv")
     local = model_of(night("--name", "local"))
     shutil.rmtree(".linreg/cache")
-    with LocalCluster(
-        n_workers=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    with dask_cluster(1) as cluster:
         remote = model_of(night("--name", "far", "--dask", cluster.scheduler_address))
     assert local.design.shape.bases
     assert remote.design.shape == local.design.shape

@@ -7,11 +7,10 @@ import pytest
 from linreg.base.settings import Objective, Tuning
 from linreg.features import prepare
 from linreg.fitting import run_solver
-from linreg.training.checks import check
 from linreg.training.gate import Champion
 from linreg.training.ledger import Ledger
 from linreg.training.volatility import newly_volatile
-from support import FLIGHTS, bends, houses, ingested, save
+from support import FLIGHTS, bends, check, houses, ingested, save
 
 FEATURES = ("dep_delay", "distance", "hour", "carrier", "origin")
 SAMPLE = pd.read_csv(FLIGHTS).sort_values(["month", "day"], kind="stable")

@@ -8,7 +8,7 @@ import pytest
 import linreg
 from linreg.model import interactions
 from linreg.report.formatting import printable, shortened, spreadsheet_text
-from linreg.report.history import Outlines
+from linreg.report.outlines import Outlines
 from linreg.report.pages import run_page
 from linreg.report.scales import Scale
 from linreg.training.gate import decide

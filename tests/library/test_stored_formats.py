@@ -8,8 +8,7 @@ import pytest
 
 from linreg import Model
 from linreg.training import ledger
-from linreg.training.checks import check
-from support import ROOT, ingested, save
+from support import ROOT, check, ingested, save
 
 STORED = ROOT / "tests" / "stored"
 FEATURES = ("log(area)", "area", "rooms", "city", "month(date)")

@@ -24,7 +24,7 @@ from linreg_flows.servers import prefect_api
 from linreg_flows.servers.addresses import USUAL_PORTS, Address
 from linreg_flows.servers.child import ChildServer
 from linreg_flows.servers.shared import SharedServer, also_at
-from linreg_tasks.environment import quieten_mlflow
+from linreg_tasks.environment import quieten_mlflow, team_uri
 from linreg_tasks.workspace import Workspace
 
 _STORES = [f"mlflow.store.{part}.sqlalchemy_store" for part in ("tracking", "model_registry")]
@@ -48,7 +48,7 @@ def _start(
         elif server:
             server.start("api")
         # The others are needed later, and free to load while the server starts.
-        stores = [] if os.environ.get("MLFLOW_TRACKING_URI") else _STORES
+        stores = [] if team_uri() else _STORES
         for module in [f"linreg_flows.{flow}", "numba", *stores]:
             importlib.import_module(module)
     return server
@@ -71,7 +71,7 @@ def sweep(this: process.Process, options: dict[str, Any], as_json: bool) -> None
 def train(this: process.Process, options: dict[str, Any], as_json: bool) -> int:
     data = options.pop("data", None)
     settings, data = Training.parse(options), locations(data)
-    has_record = os.environ.get("MLFLOW_TRACKING_URI") or Workspace.here().database.exists()
+    has_record = team_uri() or Workspace.here().database.exists()
     with progress("Starting"):
         server = _start(
             this, data, "training", is_told=bool(has_record or settings.afterwards.notify)
@@ -122,7 +122,7 @@ def schedule(this: process.Process, options: dict[str, Any], as_json: bool) -> N
         from linreg.summaries.dataset import Dataset
         from linreg.summaries.survey import Survey
         from linreg_flows import scheduling
-        from linreg_tasks.store import open_store, team_uri
+        from linreg_tasks.store import open_store
 
     deployment = scheduling.deployment_for(data, settings, options, when)
     facts = {

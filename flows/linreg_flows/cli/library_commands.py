@@ -29,9 +29,7 @@ def fit(options: dict[str, Any], output: Path | None, as_json: bool) -> int:
     roles = parse(Roles, options)
     objective, tuning = parse(Objective, options), parse(Tuning, options)
     roles.refuse_conflicts(objective)
-    solver = parse(OneSolver, options).solver or (
-        "analytic" if objective.noise == "normal" else "mle"
-    )
+    solver = parse(OneSolver, options).solver or objective.exact_solver
     files = _sources(options)
     _refuse_overwriting(output, files)
     with progress("Fitting"):
@@ -148,7 +146,8 @@ def _refuse_overwriting(output: Path | None, partitions: list[Partition]) -> Non
 def backtest(options: dict[str, Any], output: Path | None, as_json: bool) -> None:
     with process.importing():
         from linreg.report import pages, results, story, terminal
-        from linreg.training.backtest import read_periods, replay
+        from linreg.training.backtest import replay
+        from linreg.training.periods import read_periods
         from linreg_tasks.workspace import Workspace
 
     roles, settings, name = parse(Roles, options), parse(Replay, options), model_name(options)

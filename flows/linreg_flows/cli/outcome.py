@@ -69,7 +69,6 @@ def _show_run(run: "Run", result: dict[str, Any]) -> None:
     line, solvers = terminal.line, story.comparison_rows(run.evaluation)
     version = f" Registered as version {result['version']}." * (result["decision"] != "unchanged")
     fates = [(name, fate) for name, fate in result["columns"].items() if not is_plain(fate)]
-    doubts = [each for each in story.doubts(run.evaluation, {}) if each not in run.decision.reason]
     show(
         line(
             f"{run.name}: {rows['train']:,} training rows, {rows['test']:,} held out, "
@@ -82,7 +81,7 @@ def _show_run(run: "Run", result: dict[str, Any]) -> None:
         *terminal.importance_view(model, _COLUMNS, typical.effects(model, run.evaluation)),
         terminal.solver_table(story.COMPARISON_HEADER, solvers, width(), bold=result["selected"]),
         "",
-        *terminal.notes([*run.notices, *doubts, *result["notices"]]),
+        *terminal.notes([*run.notices, *story.doubts(run, {}), *result["notices"]]),
         line(story.choice(run.evaluation)),
         line(f"{story.HEADLINES[run.decision.outcome]}. {run.decision.reason}{version}", "bold"),
         *map(line, _aftermath(result)),

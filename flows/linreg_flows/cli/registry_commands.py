@@ -10,12 +10,13 @@ from typing import Any
 from linreg.base.errors import InputError, number, quoted
 from linreg.base.files import write_atomically
 from linreg.model.fitted import Model
+from linreg.report.formatting import moment
 from linreg.report.history import history_page, stamped, with_history
 from linreg.training.settings import checked_name
 from linreg_flows.cli.outcome import report_line
 from linreg_flows.cli.output import say, show, show_json
 from linreg_tasks import life
-from linreg_tasks.experiment import show_time
+from linreg_tasks.artifacts import REPORT
 from linreg_tasks.registry import Registry
 from linreg_tasks.store import open_store
 from linreg_tasks.workspace import Workspace
@@ -57,7 +58,7 @@ def history(name: str, output: Path | None, as_json: bool) -> None:
     versions: list[dict[str, Any]] = [
         {
             "version": int(each.version),
-            "created": show_time(each.creation_timestamp),
+            "created": moment(each.creation_timestamp / 1000),
             "run_id": each.run_id,
             "champion": int(each.version) == champion,
             **{key: each.tags.get(key) for key in ("solver", "decision", "reason")},
@@ -151,7 +152,7 @@ def report(name: str, run_id: str | None, output: Path | None, as_json: bool) ->
         store, runs = registry.experiment.store, registry.experiment.parent_runs()
         past = life.recalled(registry, runs)
     chosen = next((run for run in runs[::-1] if run.info.run_id.startswith(run_id or "")), None)
-    page = store.artifacts(chosen.info.artifact_uri).read(life.REPORT) if chosen else None
+    page = store.artifacts(chosen.info.artifact_uri).read(REPORT) if chosen else None
     if chosen is None or page is None:
         raise InputError(
             f"model {quoted(name)} has no report for run {quoted(run_id or runs[-1].info.run_id)}"
