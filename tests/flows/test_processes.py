@@ -192,3 +192,11 @@ def test_the_flow_brings_its_own_server_to_a_script(workspace, embedded_api):
         assert finished(child)["version"] == 1
     with embedded_api() as api:
         assert [task["state_type"] for task in read_prefect(api, "task_runs")] == ["COMPLETED"] * 14
+
+
+def test_the_servers_do_not_carry_the_numerical_libraries():
+    code = (
+        "import sys, linreg_flows.servers.prefect_main, linreg_flows.servers.mlflow_main;"
+        "assert not {'numpy', 'pyarrow'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
