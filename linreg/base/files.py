@@ -1,4 +1,4 @@
-"""Writes that leave either the whole file or none, and that say where a disk was full."""
+"""Local paths, and writes that leave the whole file or none and say where a disk was full."""
 
 import errno
 import os
@@ -15,6 +15,11 @@ from linreg.base.errors import InputError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _ABANDONED_SECONDS = 6 * 3600
+
+
+def with_home(location: str) -> Path:
+    """A leading ~ that names no user's home, as in ~$book.xlsx, is part of a name."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow.fs as pafs
 
 from linreg.base.errors import InputError, listed, redact
+from linreg.base.files import with_home
 from linreg.base.parallel import ordered_map
 from linreg.sources.formats import readers
 
@@ -38,11 +39,6 @@ class Listing:
 
     def label(self, path: str) -> str:
         return self.scheme + path.removeprefix(self.working_folder)
-
-
-def with_home(location: str) -> Path:
-    """A leading ~ that names no user's home, as in ~$book.xlsx, is part of a name."""
-    return Path(os.path.expanduser(location))  # noqa: PTH111
 
 
 def is_marker(relative_path: str) -> bool:

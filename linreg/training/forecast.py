@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from linreg.base.errors import InputError
+from linreg.base.files import with_home
 from linreg.base.settings import Reading
 from linreg.model import scoring, writing
 from linreg.model.fitted import Model
 from linreg.sources.discovery import discover
-from linreg.sources.locations import with_home
 from linreg.sources.partition import is_stored_in
 from linreg.training.settings import Training
 

@@ -194,9 +194,10 @@ def test_the_flow_brings_its_own_server_to_a_script(workspace, embedded_api):
         assert [task["state_type"] for task in read_prefect(api, "task_runs")] == ["COMPLETED"] * 14
 
 
-def test_the_servers_do_not_carry_the_numerical_libraries():
+@pytest.mark.parametrize("module", ["servers.prefect_main", "servers.mlflow_main", "cli.main"])
+def test_a_process_starts_without_the_numerical_libraries(module):
+    """A server has no use for them, and the command sets up Arrow's allocator before it loads."""
     code = (
-        "import sys, linreg_flows.servers.prefect_main, linreg_flows.servers.mlflow_main;"
-        "assert not {'numpy', 'pyarrow'} & set(sys.modules)"
+        f"import sys, linreg_flows.{module}; assert not {{'numpy', 'pyarrow'}} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -4,8 +4,8 @@ import re
 from typing import Literal, NamedTuple
 
 from linreg.base.errors import InputError
+from linreg.base.files import with_home
 from linreg.sources.formats.signatures import DUCKDB, SQLITE
-from linreg.sources.locations import with_home
 
 Engine = Literal["PostgreSQL", "SQLite", "DuckDB"]
 
