@@ -107,6 +107,7 @@ class StoredDesign(Struct):
     shape: StoredShape = field(default_factory=StoredShape)
     by: int | None = None  # among the categories
     floor: float | None = None
+    leading: tuple[int, ...] = ()  # among the numbers
 
     @classmethod
     def of(cls, design: Design) -> "StoredDesign":
@@ -129,6 +130,7 @@ class StoredDesign(Struct):
             StoredShape(**structs.asdict(design.shape)),
             design.by,
             design.floor,
+            design.leading,
         )
 
     def _check(self) -> None:
@@ -171,6 +173,7 @@ class StoredDesign(Struct):
             and {len(shape.slope_ridges), len(shape.missing_ridges)} <= {0, len(numbers)}
             and len(shape.category_ridges) in (0, len(categories))
             and self.by in (None, *categories)
+            and all(at in numbers for at in self.leading)
         ):
             raise ValueError("its terms do not match its columns")
 
@@ -194,6 +197,7 @@ class StoredDesign(Struct):
             self.shape.restored(),
             self.by,
             self.floor,
+            self.leading,
         )
 
 

@@ -19,6 +19,7 @@ POOLING, WIDE_POOLING = 3.0, 15.0
 # The same for a stiffness, which is drawn to this multiple of its component's tension.
 BEND_POOLING, USUAL_STIFFNESS = 0.3, 0.015
 # Components are chosen to fit these very rows, so strengths are tuned as if the noise were larger.
+# Not a category's: with few rows for each level, that would erase real differences between them.
 CAUTION = 1.25
 # With this many rows for each coefficient, the mean leverage can stand in for each row's own.
 ROWS_FOR_MEAN_LEVERAGE = 20
@@ -82,6 +83,7 @@ class Posterior:
         sizes = [each.size for each in self.components]
         bends = np.concatenate([each.bends for each in self.components])
         kinds = np.array([each.kind for each in self.components])
+        caution = np.repeat(np.where(kinds == "category", 1.0, CAUTION), sizes)
         fixed = np.isin(kinds, list(self.unpenalised))
         pools = [kinds == kind for kind in ("slope", "missing", "category") if kind in kinds]
         moments = self._rotate(project(self.index, self.value, self.weights * target, len(bends)))
@@ -102,7 +104,7 @@ class Posterior:
                 return
             share, squares = (
                 tension / self._penalty,
-                self.coefficients**2 / (CAUTION * self.noise) + 1e-30,
+                self.coefficients**2 / (caution * self.noise) + 1e-30,
             )
             used = np.add.reduceat(self.freedom * share, starts)
             spent = np.add.reduceat(squares, starts)

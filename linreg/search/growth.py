@@ -38,6 +38,7 @@ ROWS_FOR_SURETY, SURETY = 200, 6.0
 CANCELLING = 2.0
 # With fewer rows than this for each number, even tails that look short cannot be trusted.
 FEW_ROWS_A_SLOPE = 5
+FIRST_STEPS = 10
 
 
 class Growth:
@@ -59,7 +60,7 @@ class Growth:
         self.tried: set[tuple[Columns, int]] = set()
         self.costs: dict[Columns, float] = {}
         self.fit = linear.changed([], {})
-        for steps in (1, 1, 1, 1) if backgrounds else (4,):
+        for steps in (1, 1, 1, 1) if backgrounds else (FIRST_STEPS,):
             self._settle(steps)
 
     @property

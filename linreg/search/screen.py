@@ -50,6 +50,14 @@ def score_curve(sample: SearchRows, number: int, residuals: Floats) -> float:
     return float(_gains(signals, scores**2 / variances).sum(axis=1).max())
 
 
+def score_bends(sample: SearchRows, residuals: Floats) -> Floats:
+    """For all numbers at once, the squared z-score of a V, which a slope cannot show."""
+    sizes, weighted = np.abs(sample.standard), sample.weights * residuals
+    sizes -= (sizes @ sample.weights / sample.rows)[:, None]
+    variances = np.einsum("ji,ji,i->j", sizes, sizes, _row_variances(weighted))
+    return np.asarray((sizes @ weighted) ** 2 / (variances + 1e-20))
+
+
 def score_code(sample: SearchRows, number: int, residuals: Floats) -> float:
     """The score of an effect for each of a number's values."""
     code = sample.basis((sample.first_code + number,), 1)

@@ -1,8 +1,7 @@
 """Choose a model's shape from a sample of its training rows."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from math import inf, log, sqrt
+from math import inf, log
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +12,8 @@ from linreg.search.background import JOINT_LEVELS, JOINT_SLOPES, Background, Man
 from linreg.search.components import SearchRows, single
 from linreg.search.evidence import Posterior
 from linreg.search.growth import MOST_CODES, Columns, Growth
-from linreg.search.screen import column_modes
+from linreg.search.scales import errors_by_scale, in_units, standardise, worth_trying
+from linreg.search.screen import column_modes, score_bends
 from linreg.terms.bases import Basis
 from linreg.terms.shape import Shape
 
@@ -26,10 +26,6 @@ PLENTIFUL = 100
 ROUNDS, ROUND_GAIN = 4, 0.015
 # The share of the target's variance that is only rounding.
 EXACT = 1e-12
-# Predictions of a logged target level off this far above the highest, or at one of the highest few.
-LOG_MARGIN, CEILINGS = 0.1, 20
-# The log must bring the error down to this share.
-LOG_EDGE = 0.99
 # On a small table, both scales get their interactions if their errors are within this ratio.
 CHEAP_CELLS, CLOSE_SCALES = 100_000, 1.1
 # On a large one, the plain scale does if it is this close behind.
@@ -80,13 +76,14 @@ def search_shape(
     sample = SearchRows(numbers, codes, level_counts, weights)
     sample.clocks = clocks
     total_rows = max(total_rows or 0, sample.rows)
-    linear, backgrounds = _linear_components(sample, _standardise(target, sample)[0], splines)
+    weights = sample.weights
+    linear, backgrounds = _linear_components(sample, standardise(target, weights)[0], splines)
     sloped = [each.columns[0] for each in linear.components if each.kind == "slope"]
     curvable = [number for number in sloped if len(sample.ladder(number)[0]) > 2]
 
     growths = {}
-    for logged in _scales(target, sample, bool(log_target) if by_hand else log_target):
-        scaled, _ = _standardise(np.log(target) if logged else target, sample)
+    for logged in worth_trying(target, weights, bool(log_target) if by_hand else log_target):
+        scaled, _ = standardise(np.log(target) if logged else target, weights)
         growth = growths[logged] = Growth(sample, scaled, linear, backgrounds, total_rows)
         if splines is not None:
             growth.force_curves([number for number in curvable if number in splines])
@@ -100,17 +97,19 @@ def search_shape(
             growth.refine()
         growth.coarsen()
 
-    def error(logged: bool) -> float:
-        return _in_units(growths[logged], target, logged)[0] / (LOG_EDGE if logged else 1)
+    def best_scale() -> bool:
+        errors = errors_by_scale(growths, target)
+        return min(errors, key=errors.__getitem__)
 
     if not by_hand:
         cheap = sample.rows * len(linear.gram) < CHEAP_CELLS
         # The log stands in for interactions, so the plain scale may yet catch up.
-        best = min(map(error, growths))
+        errors = errors_by_scale(growths, target)
+        best = min(errors.values())
         growths = {
             logged: growth
             for logged, growth in growths.items()
-            if error(logged) <= best * (CLOSE_SCALES if cheap else 1 if logged else CATCH_UP)
+            if errors[logged] <= best * (CLOSE_SCALES if cheap else 1 if logged else CATCH_UP)
         }
         # Where rows are few, the next ones often lie far outside their range.
         limited = curvable if total_rows < PLENTIFUL * len(linear.gram) else []
@@ -119,7 +118,7 @@ def search_shape(
         if len(growths) > 1 and not cheap:  # one round settles which scale gets the others
             for growth in growths.values():
                 _add_interactions(growth, modes, 1)
-            logged = min(growths, key=error)
+            logged = best_scale()
             growths, rounds = {logged: growths[logged]}, ROUNDS - 1
         for logged, growth in growths.items():
             _add_interactions(growth, modes, rounds)
@@ -128,8 +127,8 @@ def search_shape(
                 growth.limit_slopes(limited)
             if growth.loss > EXACT:  # last, as a large code slows every later step
                 growth.add_codes(curvable, MOST_CODES)
-    logged = min(growths, key=error)
-    headroom = _in_units(growths[logged], target, logged)[1]
+    logged = best_scale()
+    headroom = in_units(growths[logged], target, logged)[1]
     return replace(_freeze(growths[logged], logged, by_hand), headroom=headroom)
 
 
@@ -153,42 +152,6 @@ def _add_interactions(growth: Growth, modes: Mapping[Columns, Floats], rounds: i
             return
 
 
-def _standardise(values: Floats, sample: SearchRows) -> tuple[Floats, float]:
-    centred = values - np.average(values, weights=sample.weights)
-    scale = float(np.sqrt(np.average(centred**2, weights=sample.weights))) or 1.0
-    return centred / scale, scale
-
-
-def _scales(target: Floats, sample: SearchRows, log_target: bool | None) -> list[bool]:
-    """Whether to log the target: worth trying if it is positive and leans to the right."""
-    if log_target is not None:
-        return [log_target]
-    skew = np.average(_standardise(target, sample)[0] ** 3, weights=sample.weights)
-    leans = skew > max(0.2, sqrt(6 / sample.rows))
-    return [False, True] if leans and target.min() > 0 else [False]
-
-
-def _in_units(growth: Growth, target: Floats, logged: bool) -> tuple[float, float]:
-    """The leave-one-out root mean squared error in the target's own units, and its headroom."""
-    values, weights = np.log(target) if logged else target, growth.sample.weights
-    errors = growth.left_out * _standardise(values, growth.sample)[1]
-    if not logged:
-        return sqrt(np.average(errors**2, weights=weights)), LOG_MARGIN
-
-    def below(ceilings: Floats | float) -> float:
-        predicted = np.exp(np.minimum(values - errors, ceilings))
-        misses = target - predicted * (weights @ target) / (weights @ predicted)
-        return sqrt(np.average(misses**2, weights=weights))
-
-    # Effects that multiply overshoot in rows that are extreme in several columns at once.
-    highest = -np.sort(-values)[: min(CEILINGS, 2 + len(values) // 100)]
-    choices = [(below(highest[0] + LOG_MARGIN), LOG_MARGIN)]
-    for ceiling, without_row in pairwise(highest):
-        error = below(np.where(values < ceiling, ceiling, without_row))
-        choices.append((error, float(ceiling - highest[0])))
-    return min(choices, key=lambda choice: choice[0])
-
-
 def _linear_components(
     sample: SearchRows, target: Floats, splines: Sequence[int] | None
 ) -> tuple[Posterior, dict[int, Background]]:
@@ -198,7 +161,11 @@ def _linear_components(
     gappy = np.flatnonzero(sample.missing.any(axis=1) & ~sample.missing.all(axis=1)).tolist()
     if len(numbers) > JOINT_SLOPES:
         backgrounds[_ALL_SLOPES] = ManySlopes(sample.standard, sample.weights)
-        scores = (sample.standard @ (sample.weights * target)) ** 2 / sample.rows
+        residuals = target - backgrounds[_ALL_SLOPES].explain(target)[0]
+        scores = np.maximum(
+            (sample.standard @ (sample.weights * target)) ** 2 / sample.rows,
+            score_bends(sample, residuals),
+        )
         best = np.argsort(-scores, kind="stable")[:SCREENED_SLOPES]
         clear = best[scores[best] > 2 * log(len(numbers))].tolist()
         numbers = sorted({*clear, *(splines or ())} & set(numbers))

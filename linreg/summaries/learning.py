@@ -10,11 +10,13 @@ from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
 from linreg.schema.levels import sort_order
-from linreg.summaries.layout import FEATURES, TARGET
+from linreg.summaries.layout import BIAS, FEATURES, TARGET
 from linreg.summaries.moments import Moments
 from linreg.terms.design import Design, similar_groups
 from linreg.terms.schema import Schema
 from linreg.terms.shape import Shape
+
+_LEADING = math.sqrt(0.5)  # a correlation that explains half of the variance
 
 
 def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = None) -> Design:
@@ -49,7 +51,17 @@ def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = 
         shape=schema.shape,
         by=schema.by,
         floor=_floor(schema.shape, moments),
+        leading=_leading(moments) if schema.shape.is_automatic else (),
     )
+
+
+def _leading(moments: Moments) -> tuple[int, ...]:
+    gram, numbers = moments.gram, moments.layout.numbers
+    means = gram[BIAS] / moments.weight
+    with_target = gram[TARGET, numbers] / moments.weight - means[TARGET] * means[numbers]
+    variances = gram.diagonal()[numbers] / moments.weight - means[numbers] ** 2
+    deviations = np.sqrt(variances.clip(0)) * math.sqrt(moments.target_variance())
+    return tuple(np.flatnonzero(np.abs(with_target) > _LEADING * deviations).tolist())
 
 
 def _floor(shape: Shape, moments: Moments) -> float | None:

@@ -41,6 +41,7 @@ T = TypeVar("T")
 INTERCEPT = "(intercept)"
 FEW_LEVELS = 64  # a category with more is large
 _LONG_TAIL = 4  # times as far from the mean as the other end
+_LEADING_SPANS = 5
 _FEW_NAMES = 2  # a lone row's level is looked up without hashing all the known ones again
 _RUN = 16_384  # rows whose entries fit in the cache
 
@@ -67,6 +68,7 @@ class Design(Struct, dict=True):
     shape: Shape = Shape()
     by: int | None = None  # the category whose levels each have a model
     floor: float | None = None  # no prediction is lower
+    leading: tuple[int, ...] = ()  # the numbers that alone explain most of the target
 
     @property
     def bias(self) -> int:
@@ -233,10 +235,14 @@ class Design(Struct, dict=True):
 
     @cached_property
     def reach(self) -> tuple[Floats, Floats]:
-        """How far each slope goes. In a long tail few rows show it, and the next may be wild."""
+        """How far each slope goes. In a long tail few rows show it, and the next may be wild.
+
+        A leading number goes further, as its tail is the target's too: a firm's size and its sales.
+        """
         below, above = self.fills - self.low, self.high - self.fills
         span = self.high - self.low
         is_limited = self.shape.is_automatic & (span > 0)
+        span[list(self.leading)] *= _LEADING_SPANS
         return (
             np.where(is_limited & (below > _LONG_TAIL * above), self.low - span, -np.inf),
             np.where(is_limited & (above > _LONG_TAIL * below), self.high + span, np.inf),

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from linreg import LinearRegression
+from linreg import LinearRegression, Model
 from support import SOLVERS
 
 
@@ -63,14 +63,29 @@ def test_a_count_is_never_predicted_below_zero():
     assert shaped(X, X[:, 0] + 100).predict([[-200.0, 0.0]]) == pytest.approx(-100)
 
 
-def test_a_wild_value_in_a_long_tail_is_held():
+@pytest.mark.parametrize(("other", "spans"), [(4, 1), (1, 5)], ids=["minor", "leading"])
+def test_a_wild_value_in_a_long_tail_is_held(other, spans):
     X, noise = normal(3000, 2)
     X[:, 0] = np.exp(X[:, 0])
-    model = shaped(X, X[:, 0] + X[:, 1] + noise)
+    model = shaped(X, X[:, 0] + other * X[:, 1] + noise)
     far = np.array([[1e6, 0.0], [1.5 * X[:, 0].max(), 0.0], [1.0, 50.0]])
-    expected = [X[:, 0].max() + np.ptp(X[:, 0]), far[1, 0], 51]
+    expected = [X[:, 0].max() + spans * np.ptp(X[:, 0]), far[1, 0], 1 + 50 * other]
     assert model.predict(far) == pytest.approx(expected, rel=0.05)
+    assert Model.from_json(model.model_.to_json()).design.leading == design_of(model).leading
     assert model.explain(far).sum(axis=1).to_numpy() == pytest.approx(model.predict(far))
+
+
+def test_a_bend_without_a_slope_is_found_among_hundreds_of_columns():
+    X, noise = normal(2500, 300)
+    y = X[:, :60].sum(axis=1) / 4 + X[:, 200] ** 2 + noise
+    assert "spline(x200)" in shaped(X, y).terms_
+
+
+def test_a_size_that_drives_the_target_is_followed_past_the_largest():
+    X, noise = normal(300, 2)
+    X[:, 0] = np.exp(1.5 * X[:, 0])
+    model, giant = shaped(X, X[:, 0] * np.exp(0.1 * noise)), 3 * X[:, 0].max()
+    assert model.predict([[giant, 0.0]]) == pytest.approx(giant, rel=0.2)
 
 
 def test_partial_fit_does_not_log():
