@@ -16,11 +16,10 @@ from linreg.schema import dates
 from linreg.schema.columns import Column
 from linreg.terms.bases import Curve, Levels, Line
 from linreg.terms.design import Design
-from linreg.terms.nodes import Call, Cells, Input, Power, Term, is_on_calendar
+from linreg.terms.nodes import NUMERIC, Call, Cells, Input, Power, Term, is_on_calendar
 
 MOST_COLUMNS, MOST_LEVELS = 200, 200
 _POINTS = 25
-_INVERSES = {"log": np.exp, "log1p": np.expm1}
 
 
 class Margins(NamedTuple):
@@ -178,7 +177,9 @@ def _inputs(term: Term, values: Floats) -> Floats:
     factor = term.numbers[0]
     if isinstance(factor, Power):
         values, factor = np.sign(values) * np.abs(values) ** (1 / factor.exponent), factor.of
-    return np.asarray(_INVERSES[factor.function](values)) if isinstance(factor, Call) else values
+    return (
+        np.asarray(NUMERIC[factor.function].inverse(values)) if isinstance(factor, Call) else values
+    )
 
 
 def _shown(column: Column, value: float) -> float | str | bool:

@@ -10,11 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from linreg.base import limits
-from linreg.base.arrays import Codes, Floats, Indices, pooled, read_only
+from linreg.base.arrays import Codes, Floats, Indices
 from linreg.base.errors import InputError
-from linreg.base.kernels import vector_kernel
 from linreg.schema.levels import unite
-from linreg.terms.bases import Basis, all_entries, block_sizes, entry_blocks
+from linreg.summaries.group_products import add_dealt, add_moved, deal
+from linreg.summaries.moments import present_levels
+from linreg.terms.bases import Basis, Entries, all_entries, block_sizes, entry_blocks
 from linreg.terms.design import Design
 from linreg.terms.rows import Rows
 
@@ -41,25 +42,16 @@ class GroupSums(Struct, array_like=True):
         cls, rows: Rows, chosen: Indices, by: int, incomplete: Indices, bases: tuple[Basis, ...]
     ) -> "GroupSums":
         """`incomplete` holds every number that a chosen row lacks."""
-        codes, levels = rows.codes.take(chosen, axis=1), []
-        for own, names in zip(codes, rows.levels, strict=True):
-            if not (present := np.bincount(own, minlength=len(names)) > 0).all():
-                own[:], names = (np.cumsum(present) - 1).take(own), names.filter(present)
-            levels.append(names)
-        sums = cls._empty(by, levels, incomplete, bases, rows.numbers.shape[1])
-        sums.rows += np.bincount(groups := codes[by])
-        # Each row's dense columns, times the root of its weight, with a group's rows together.
-        block, places = pooled(len(chosen), (sums.starts[0] + 1) // 2 * 2), np.empty_like(chosen)
-        roots = np.zeros(0) if rows.weights is None else np.sqrt(rows.weights[chosen])
-        source = rows.numbers, read_only(rows.target), roots, chosen, groups
-        _deal(*source, sums._indicators, sums.rows.cumsum() - sums.rows, sums.shifts, block, places)
+        codes, levels = present_levels(rows, chosen)
+        sums = cls._empty(by, levels, incomplete, bases, len(rows.columns))
+        slots, loads = codes[:0], np.zeros((0, len(chosen)))
         if levels[1:] or bases:
             columns = [each[chosen] for each in rows.columns] if bases else []
             slots, loads = all_entries(bases, columns, codes, list(map(len, levels)))
             slots = slots + np.array(sums.starts, np.int32)[entry_blocks(bases, len(levels)), None]
-            entries = np.delete(slots, by, axis=0), loads
-            _add_entries(block, sums.starts[0], places, groups, *entries, sums.products)
-        _add_dense(block, sums.starts[0], sums.rows, sums.products)
+            slots = np.delete(slots, by, axis=0)
+        dealt = deal(rows, chosen, codes[by], Entries(slots, loads), sums.rows)
+        add_dealt(dealt, sums._indicators, sums.starts[0], sums.shifts, sums.products)
         return sums
 
     @classmethod
@@ -164,130 +156,10 @@ class GroupSums(Struct, array_like=True):
         groups = found[self.by].astype(np.intp)
         np.add.at(self.rows, groups, part.rows)
         moves = groups, np.concatenate(columns).astype(np.intp), part._indicators
-        _add_groups(part.products, part.shifts, *moves, self.shifts, self.products)
+        add_moved(part.products, part.shifts, *moves, self.shifts, self.products)
 
 
 def _starts(by: int, levels: list[pa.Array], bases: tuple[Basis, ...], dense: int) -> list[int]:
     sizes = block_sizes(bases, list(map(len, levels)))
     sizes[by] = 0
     return list(accumulate(sizes, initial=2 + dense))
-
-
-@vector_kernel
-def _deal(
-    numbers: Floats,
-    target: Floats,
-    roots: Floats,
-    chosen: Indices,
-    groups: Codes,
-    indicators: Indices,
-    firsts: Indices,
-    shifts: Floats,
-    block: Floats,
-    places: Indices,
-) -> None:
-    """Fills the block, and notes each row's place in it. A group's first value is its shift."""
-    one, has_gaps = np.uint64(1), indicators.max() >= 0
-    for at in range(len(chosen)):
-        places[at] = firsts[groups[at]]
-        firsts[groups[at]] += 1
-    for at in range(len(chosen)):
-        row, group, place = np.uint64(chosen[at]), np.uint64(groups[at]), np.uint64(places[at])
-        root = roots[at] if len(roots) else 1.0
-        block[place, 0], block[place, block.shape[1] - 1] = root, 0.0
-        for column in range(np.uint64(len(indicators))):
-            value = numbers[row, column - one] if column else target[row]
-            if shifts[group, column] != shifts[group, column]:
-                shifts[group, column] = value
-            shifted = root * (value - shifts[group, column])
-            block[place, column + one] = shifted if value == value else 0.0
-            if has_gaps and indicators[column] >= 0:
-                block[place, indicators[column]] = root * (value != value)
-
-
-@vector_kernel
-def _add_entries(
-    block: Floats,
-    dense: int,
-    places: Indices,
-    groups: Codes,
-    slots: Codes,
-    loads: Floats,
-    products: Floats,
-) -> None:
-    """The products of levels and of the bases' slots, above the diagonal."""
-    levels = len(slots) - len(loads)
-    for at in range(len(places)):
-        place, group = np.uint64(places[at]), np.uint64(groups[at])
-        root = block[place, 0]
-        for entry in range(len(slots)):
-            slot = np.uint64(slots[entry, at])
-            load = root if entry < levels else root * loads[entry - levels, at]
-            for first in range(np.uint64(dense)):
-                products[group, first, slot] += load * block[place, first]
-            for other in range(min(entry + 1, levels)):
-                products[group, slots[other, at], slot] += load * root
-
-
-@vector_kernel
-def _add_dense(block: Floats, dense: int, counts: Indices, products: Floats) -> None:
-    """Two columns by two, so that the sums stay in registers. Then mirrors all products."""
-    one, stop = np.uint64(1), 0
-    gram = np.empty((block.shape[1], block.shape[1]))
-    for group in range(len(counts)):
-        start, stop = stop, stop + counts[group]
-        for left in range(0, dense, 2):
-            for right in range(left, dense, 2):
-                i, j, a, b, c, d = np.uint64(left), np.uint64(right), 0.0, 0.0, 0.0, 0.0
-                for row in range(np.uint64(start), np.uint64(stop)):
-                    u, v, x, y = (
-                        block[row, i],
-                        block[row, i + one],
-                        block[row, j],
-                        block[row, j + one],
-                    )
-                    a, b, c, d = a + u * x, b + u * y, c + v * x, d + v * y
-                gram[i, j], gram[i, j + one], gram[i + one, j], gram[i + one, j + one] = a, b, c, d
-        for first in range(np.uint64(products.shape[1])):
-            for second in range(first, np.uint64(products.shape[1])):
-                value = gram[first, second] if second < dense else products[group, first, second]
-                products[group, first, second] = products[group, second, first] = value
-
-
-@vector_kernel
-def _add_groups(
-    products: Floats,
-    shifts: Floats,
-    groups: Indices,
-    columns: Indices,
-    indicators: Indices,
-    total_shifts: Floats,
-    totals: Floats,
-) -> None:
-    """Moves each group's products to the total's shifts, which are its own if there are none."""
-    plain, size = np.uint64(products.shape[1]), np.uint64(products.shape[2])
-    moved, steps, one = np.empty(size), np.zeros(size), np.uint64(1)
-    gappy = np.flatnonzero(indicators >= 0)
-    for at in range(len(groups)):
-        group = np.uint64(groups[at])
-        for number in range(np.uint64(len(indicators))):
-            if total_shifts[group, number] != total_shifts[group, number]:
-                total_shifts[group, number] = shifts[at, number]
-            step = shifts[at, number] - total_shifts[group, number]
-            steps[number + one] = step if step == step else 0.0
-        for first in range(plain):
-            step, row = steps[first], np.uint64(columns[first])
-            for second in range(size):
-                moved[second] = products[at, first, second] + step * products[at, 0, second]
-            gap = indicators[first - one] if step != 0 else -1
-            if gap >= 0:
-                for second in range(size):  # a missing number stays at zero
-                    moved[second] -= step * products[at, gap, second]
-            for at_gap in range(len(gappy)):
-                gapped = gappy[at_gap]
-                moved[gapped + 1] -= steps[gapped + 1] * moved[indicators[gapped]]
-            ones = moved[0]
-            for second in range(size):
-                totals[group, row, np.uint64(columns[second])] += (
-                    moved[second] + steps[second] * ones
-                )

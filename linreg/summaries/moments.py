@@ -124,7 +124,7 @@ class Moments(Struct, array_like=True, dict=True):
             if len(rows) > (step := max(_ENTRIES_AT_ONCE // len(blocks), 20_000)):
                 runs = (rows[at : at + step] for at in range(0, len(rows), step))
                 return cls.merge([cls.of(run, None, bases) for run in runs])
-        codes, levels = _present_levels(rows, chosen)
+        codes, levels = present_levels(rows, chosen)
         chosen, counts = np.arange(len(rows)) if chosen is None else chosen, list(map(len, levels))
         entries = all_entries(bases, rows.columns if bases else (), codes, counts)
         starts = np.array([*accumulate(block_sizes(bases, counts), initial=0)])
@@ -271,10 +271,15 @@ def _centre(probe: Rows) -> Floats:
     return np.asarray(np.where((values == values[0]).all(axis=0) & present[0], values[0], means))
 
 
-def _present_levels(rows: Rows, chosen: Indices | None) -> tuple[Codes, list[pa.Array]]:
-    codes, levels = rows.codes.copy() if chosen is None else rows.codes.take(chosen, axis=1), []
+def present_levels(rows: Rows, chosen: Indices | None) -> tuple[Codes, list[pa.Array]]:
+    """The chosen rows' codes, among only the levels that they have."""
+    if chosen is None or len(chosen) == len(rows):
+        codes = rows.codes.copy()
+    else:
+        codes = rows.codes.take(chosen, axis=1)
+    levels = []
     for local, names in zip(codes, rows.levels, strict=True):
-        present = np.bincount(local[:4096], minlength=len(names)) > 0
+        present = np.bincount(local[: 4096 + 16 * len(names)], minlength=len(names)) > 0
         if not present.all():
             present[local] = True
         if not present.all():

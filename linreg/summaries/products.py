@@ -67,10 +67,10 @@ def cross_products(
     low, gram = np.full(len(shift), np.inf), np.zeros((size, size))
     found = Products(low, -low, gram, np.zeros((starts[-1], size)))
     if size <= _NARROW and len(chosen) * size > INTERPRETED_CELLS:
-        block = _block((size + 3) // 4 * 4, _NARROW_ROWS)
+        block = new_block((size + 3) // 4 * 4, _NARROW_ROWS)
         return found if _sum_narrow(block, source, found) else None
     step = math.ceil(len(chosen) / math.ceil(len(chosen) / _WIDE_ROWS / (1 + (size > 400))))
-    block = _block(size, step)
+    block = new_block(size, step)
     for start in range(0, len(chosen), step):
         count = min(step, len(chosen) - start)
         if not _fill_wide(block, start, count, source, found):
@@ -97,7 +97,7 @@ def _flat(matrix: Floats) -> tuple[Floats, Indices, int]:
     return cells, offsets, step
 
 
-def _block(columns: int, rows: int) -> Floats:
+def new_block(columns: int, rows: int) -> Floats:
     """Columns start on cache lines, an odd number of them apart so that none evicts another."""
     block = pooled(columns, (math.ceil(rows / 8) | 1) * 8)
     block[:] = 0
@@ -148,7 +148,7 @@ def _sum_narrow(block: Floats, source: _Source, found: Products) -> bool:
             return False
         for first in range(0, padded, 4):
             for second in range(0, first + 1, 4):
-                _add_tile(block[first:], block[second:], count, gram[first:, second:])
+                add_tile(block, first, second, count, gram)
     for first in range(size):
         for second in range(first + 1):
             found.gram[first, second] = found.gram[second, first] = gram[first, second]
@@ -240,16 +240,17 @@ def _add_by_level(block: Floats, start: int, count: int, source: _Source, sums: 
 
 
 @kernel_helper
-def _add_tile(left: Floats, right: Floats, count: int, tile: Floats) -> None:
+def add_tile(block: Floats, first: int, second: int, count: int, gram: Floats) -> None:
     """Four columns times four, spelled out so that the sixteen sums stay in registers."""
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = d0 = d1 = d2 = d3 = 0.0
+    i, j = max(first, 0), max(second, 0)  # so that no index needs a test for its sign
     for at in range(count):
-        a, b, c, d = left[0, at], left[1, at], left[2, at], left[3, at]
-        w, x, y, z = right[0, at], right[1, at], right[2, at], right[3, at]
+        a, b, c, d = block[i, at], block[i + 1, at], block[i + 2, at], block[i + 3, at]
+        w, x, y, z = block[j, at], block[j + 1, at], block[j + 2, at], block[j + 3, at]
         a0, a1, a2, a3 = a0 + a * w, a1 + a * x, a2 + a * y, a3 + a * z
         b0, b1, b2, b3 = b0 + b * w, b1 + b * x, b2 + b * y, b3 + b * z
         c0, c1, c2, c3 = c0 + c * w, c1 + c * x, c2 + c * y, c3 + c * z
         d0, d1, d2, d3 = d0 + d * w, d1 + d * x, d2 + d * y, d3 + d * z
     sums = (a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3, d0, d1, d2, d3)
     for cell in range(16):
-        tile[cell // 4, cell % 4] += sums[cell]
+        gram[i + cell // 4, j + cell % 4] += sums[cell]

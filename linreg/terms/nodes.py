@@ -29,10 +29,14 @@ class Cells(NamedTuple):
 class Function(NamedTuple):
     apply: Callable[[Any], Any]
     above: float = -np.inf  # its argument must be
+    inverse: Callable[[Any], Any] = np.asarray  # shows a curve's knots in the column's own units
 
 
 # From numbers to numbers, and from local times to levels.
-NUMERIC = {"log": Function(np.log, above=0), "log1p": Function(np.log1p, above=-1)}
+NUMERIC = {
+    "log": Function(np.log, above=0, inverse=np.exp),
+    "log1p": Function(np.log1p, above=-1, inverse=np.expm1),
+}
 CALENDAR = {
     "month": Function(pc.month),
     "weekday": Function(lambda times: pa.array(_WEEKDAYS).take(pc.day_of_week(times))),
