@@ -1,6 +1,7 @@
 """Grow a model on one scale of the target: slopes, then curves, then interactions."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
 from math import log, sqrt
 
 import numpy as np
@@ -22,7 +23,8 @@ FEWEST_CODES, MOST_CODES = 8, 1500
 # What one round may try.
 ROUND_CURVES, ROUND_CODES, ROUND_PRODUCTS = 24, 2, 10
 FIRST_PRODUCT_SIZE = 260
-# The log evidence that a curve, a code, each further axis, and a slope's tails must bring.
+SURFACE_CURVES, SURFACE_SEGMENTS = 3, 8
+# The log evidence asked of a curve, a code or surface, each further axis, and a slope's tails.
 CURVE_COST, CODE_COST, AXIS_COST, TAIL_COST = 0.5, 8.0, 2.0, 2.0
 # A basis must also bring this much for each row, which is 0.03% of the error.
 LEAST_GAIN = 3e-4
@@ -130,6 +132,23 @@ class Growth:
         cost = max(AXIS_COST, chance)
         ranked = _ranked(scores, max(cost, LEAST_GAIN * self.sample.rows) / 2)
         self._select(self._first_bases(ranked, ROUND_PRODUCTS), cost, chance + self._hurdle(3))
+
+    def add_surfaces(self) -> None:
+        """Try fine products of the strongest curves: the screen sees only broad patterns."""
+        sample, bases = self.sample, self.bases
+        effects: dict[int, Floats] = {}
+        for each in self.fit.components:
+            if each.columns in bases and len(each.columns) == 1 and each.kind != "missing":
+                effects[each.columns[0]] = effects.get(each.columns[0], 0) + self.fit.effect(each)
+        curved = [at for at in effects if at < sample.number_count and at not in sample.clocks]
+        strongest = sorted(sorted(curved, key=lambda at: -effects[at].var())[:SURFACE_CURVES])
+        wanted = ((key, SURFACE_SEGMENTS) for key in combinations(strongest, 2) if key not in bases)
+        new = [
+            each
+            for each in self._affordable(wanted, ROUND_PRODUCTS, self._room)
+            if explained(each, sample.weights, self.residuals) > each.size
+        ]
+        self._select(new, CODE_COST, 0.0)
 
     def refine(self) -> bool:
         """Double the knots of crowded bases, and say whether that helped."""

@@ -147,6 +147,7 @@ def _add_interactions(growth: Growth, modes: Mapping[Columns, Floats], rounds: i
         if before <= EXACT:
             return
         growth.add_products(modes)
+        growth.add_surfaces()
         growth.refine()
         if growth.loss > (1 - ROUND_GAIN) * before:
             return

@@ -81,6 +81,14 @@ def test_a_bend_without_a_slope_is_found_among_hundreds_of_columns():
     assert "spline(x200)" in shaped(X, y).terms_
 
 
+def test_a_map_of_hills_is_found():
+    random = np.random.default_rng(0)
+    X = random.uniform(-1, 1, (4000, 2))
+    truth = np.sin(8 * X[:, 0]) * np.sin(8 * X[:, 1]) + np.abs(X).sum(axis=1)
+    model = shaped(X[:3000], truth[:3000] + 0.3 * random.normal(size=3000))
+    assert error(model, X[3000:], truth[3000:]) < 0.2
+
+
 def test_a_size_that_drives_the_target_is_followed_past_the_largest():
     X, noise = normal(300, 2)
     X[:, 0] = np.exp(1.5 * X[:, 0])
