@@ -67,7 +67,7 @@ def _by_gradient(problem: GroupProblem, pulls: Floats, rate: float) -> Iterator[
         point = point - rate * solved(problem.whitening, problem.gradient(point, pulls))
 
 
-def _by_coordinates(problem: GroupProblem, pulls: Floats, limits: Floats) -> Iterator[Floats]:
+def _by_coordinates(problem: GroupProblem, pulls: Floats, thresholds: Floats) -> Iterator[Floats]:
     """Soft-thresholded steps along each coefficient in turn, with the intercept following."""
     bias, ones = problem.design.bias, problem.gram[:, problem.design.bias]
     means = ones / ones[:, bias, None] * problem.has_constant
@@ -81,7 +81,7 @@ def _by_coordinates(problem: GroupProblem, pulls: Floats, limits: Floats) -> Ite
         for at in problem.order[problem.order != bias]:
             point[:, at] = 0
             pull = centred[:, at] - inner(gram[:, at], point)
-            point[:, at] = (pull - pull.clip(-limits[:, at], limits[:, at])) * reach[:, at]
+            point[:, at] = (pull - pull.clip(-thresholds[:, at], thresholds[:, at])) * reach[:, at]
         if problem.has_constant:
             point[:, bias] = pulls[:, bias] / ones[:, bias] - inner(means, point)
         yield point

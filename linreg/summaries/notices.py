@@ -49,6 +49,8 @@ def _column_notices(schema: Schema) -> Iterator[str]:
 
 def similar_levels(schema: Schema, moments: Moments, policy: str | None) -> list[str]:
     """Refuses levels that differ only by case or the like, unless told what to do with them."""
+    if policy == "keep":
+        return []
     notices = []
     found = dict(zip((term.name for term in schema.categories), moments.levels, strict=True))
     for node in (term.node for term in schema.numbers):
@@ -57,7 +59,7 @@ def similar_levels(schema: Schema, moments: Moments, policy: str | None) -> list
             found[node.category.name] = pa.array(spelled).unique()
     for name, names in found.items():
         groups = similar_groups(names)
-        if policy == "keep" or groups.max() + 1 == len(names):
+        if groups.max() + 1 == len(names):
             continue
         alike = listed(names.filter(groups == np.bincount(groups).argmax()).to_pylist())
         if policy is None:

@@ -20,7 +20,7 @@ def series_of(schema: Schema, batch: Batch) -> Hashes:
     return row_hashes(batch.table, sorted(names), len(batch.rows))
 
 
-def moments_of(schema: Schema, batch: Batch) -> Floats:
+def times_of(schema: Schema, batch: Batch) -> Floats:
     """Each row's time; for dates, in whole hours."""
     times = schema.times(batch)
     return np.floor(times * 24 + 1e-6) if schema.column(str(schema.time)).kind == "date" else times
@@ -39,10 +39,11 @@ class Recent(Struct, array_like=True):
     totals: Floats  # of the weighted target
 
     @classmethod
-    def of(cls, series: Hashes, times: Floats, rows: Batch, chosen: Indices) -> "Recent":
-        series, times, weights = series[chosen], times[chosen], rows.rows.weight_column()[chosen]
+    def of(cls, series: Hashes, times: Floats, batch: Batch, chosen: Indices) -> "Recent":
+        series, times = series[chosen], times[chosen]
+        weights, target = batch.rows.weight_column()[chosen], batch.rows.target[chosen]
         _, firsts, same = np.unique(labels(series, times), return_index=True, return_inverse=True)
-        sums = (np.bincount(same, each) for each in (weights, weights * rows.rows.target[chosen]))
+        sums = (np.bincount(same, each) for each in (weights, weights * target))
         return cls.merge([cls(series[firsts], times[firsts], *(x.astype(float) for x in sums))])
 
     @classmethod

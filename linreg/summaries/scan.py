@@ -15,7 +15,7 @@ from linreg.base.parallel import checkpoint, ordered_map
 from linreg.schema.chunk import PendingChunk
 from linreg.sources.partition import Partition
 from linreg.summaries.moments import Moments
-from linreg.summaries.recent import Recent, moments_of, series_of
+from linreg.summaries.recent import Recent, series_of, times_of
 from linreg.summaries.split import FOLDS, Split, fold_of
 from linreg.summaries.summary import (
     Cell,
@@ -179,7 +179,7 @@ class _Scanner:
             cells.setdefault(label // FOLDS, {})[label % FOLDS] = chosen
         slices, schema = [], self.schema
         is_timed = self.plan.tracked and schema.time
-        labelled = (series_of(schema, batch), moments_of(schema, batch)) if is_timed else None
+        labelled = (series_of(schema, batch), times_of(schema, batch)) if is_timed else None
         for place, by_fold in cells.items():
             chosen = np.concatenate(list(by_fold.values()))
             its_positions = positions[chosen]

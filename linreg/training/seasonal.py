@@ -7,7 +7,7 @@ import numpy as np
 
 from linreg.base.arrays import Floats, Hashes
 from linreg.base.errors import number
-from linreg.summaries.recent import Recent, labels, moments_of, series_of
+from linreg.summaries.recent import Recent, labels, series_of, times_of
 from linreg.terms.schema import Batch, Schema
 
 _DAY, _WEEK, _YEAR = 24, 7 * 24, 365.25 * 24  # in hours
@@ -36,7 +36,7 @@ class Seasonal(NamedTuple):
 
 def seasonal_baseline(schema: Schema, known: Recent, test: Batch, misses: Floats) -> Seasonal:
     """`misses` are the model's. Like it, the baseline knows nothing of the held-out rows."""
-    series, times = series_of(schema, test), moments_of(schema, test)
+    series, times = series_of(schema, test), times_of(schema, test)
     season, length, step = _season(schema, np.unique(known.times))
 
     def phase(times: Floats) -> Floats:
