@@ -30,9 +30,10 @@ def assert_agree(ours, theirs):
 
 
 def beside_the_script(work, goal, data, target, features=None, rounds=3):
+    """The shape is searched even where features are listed."""
     options, arguments = (["--features", features], [features]) if features else ([], [])
     ours, theirs, first = in_turns(
-        lambda: train_cold(data, target, *options),
+        lambda: train_cold(data, target, "--shape", "auto", *options),
         lambda: command(*PEER, data, target, *arguments),
         rounds,
     )

@@ -1,9 +1,11 @@
 """Runs the named benchmarks, or all of them, each in a scratch folder."""
 
+import compileall
 import contextlib
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 # BLAS must pick its native kernel, and no server may be anything but the benchmark's own.
 for name in list(os.environ):
@@ -18,6 +20,8 @@ os.environ |= {
 
 
 def main() -> None:
+    for package in ("linreg", "flows", "tasks"):  # as installing does, and did for the peers
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     import accuracy
     import commands
     import databases
