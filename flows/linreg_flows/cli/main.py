@@ -47,6 +47,7 @@ def linreg() -> None:
 @click.pass_obj
 def train(this: process.Process, /, as_json: bool, **flags: Any) -> int:
     """Fit every solver, compare, track and register."""
+    process.spare_memory()
     return int(_commands("flow").train(this, gather(flags, TRAINING), as_json))
 
 
@@ -135,6 +136,7 @@ def backtest(output: Path | None, as_json: bool, **flags: Any) -> None:
 @click.pass_obj
 def schedule(this: process.Process, /, as_json: bool, **flags: Any) -> None:
     """Run train on a schedule, until Ctrl-C."""
+    process.spare_memory()
     _commands("flow").schedule(this, gather(flags, (Scheduling, *TRAINING)), as_json)
 
 
@@ -228,5 +230,4 @@ def main() -> None:
     signal.signal(signal.SIGTERM, this.interrupt)
     apply_defaults()
     process.quieten_libraries()
-    process.spare_memory()
     this.leave(run(sys.argv[1:], this))
