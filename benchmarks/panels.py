@@ -1,9 +1,10 @@
 """Two large categories with clustered errors, against pyfixest. Each side has its own process."""
 
 import json
-import resource
+import re
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,8 @@ def measure(side: str, path: str) -> None:
         start, cpu = time.perf_counter(), time.process_time()
         error = fit(table)
         times.append((time.perf_counter() - start, time.process_time() - cpu))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # `getrusage` would count the peak of the process that started this one.
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6
     print(json.dumps([*min(times), peak, error]))
 
 

@@ -40,7 +40,8 @@ def read(stream: Any, label: str, request: Request) -> Iterator[PendingChunk]:
             if name not in sizes.delta_coded and not pa.types.is_dictionary(schema.field(name).type)
         ]
         rows = rows_at_once(request, len(names), sizes.per_row(names))
-        rows = min(rows, max(_DECODED_CELLS // max(len(names), 1), _LEAST_ROWS))
+        if not request.levels:  # each batch's levels are merged by name, which calls for long ones
+            rows = min(rows, max(_DECODED_CELLS // max(len(names), 1), _LEAST_ROWS))
         file = open_file(stream, metadata, coded) if coded else file
         counts = (metadata.row_group(at).num_rows for at in range(metadata.num_row_groups))
         edges = [0, *accumulate(counts)]
