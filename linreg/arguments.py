@@ -1,6 +1,7 @@
 """Checks what callers hand to the estimator: names, tables, targets and weights."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from sklearn.utils.validation import check_array, column_or_1d
 from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
+from linreg.base.options import parse
+from linreg.base.settings import Names, Roles
 from linreg.terms.schema import Schema, as_chunk
 
 TARGET_COLUMN, WEIGHT_COLUMN = "(target)", "(weight)"
@@ -17,6 +20,12 @@ TARGET_COLUMN, WEIGHT_COLUMN = "(target)", "(weight)"
 
 def as_names(given: Any) -> tuple[str, ...]:
     return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
+@lru_cache(maxsize=8)  # parsing is a twentieth of a small fit
+def as_roles(shape: str | None, intercept: bool, by: str | None, cluster: Names) -> Roles:
+    given = {"shape": shape, "intercept": intercept, "by": by, "cluster": cluster}
+    return parse(Roles, {"target": TARGET_COLUMN, **given})
 
 
 def batch_stretch(table: pa.Table, numeric: Sequence[str]) -> int:

@@ -19,6 +19,7 @@ from linreg.arguments import (
     WEIGHT_COLUMN,
     as_names,
     as_references,
+    as_roles,
     as_target,
     as_weights,
     batch_stretch,
@@ -256,16 +257,8 @@ class LinearRegression(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise InputError("LinearRegression requires y to be passed, but the target y is None")
         by = None if self.by is None else str(self.by)
-        asked = parse(
-            Roles,
-            {
-                "target": TARGET_COLUMN,
-                "shape": self.shape,
-                "intercept": bool(self.fit_intercept),
-                "by": by,
-                "cluster": as_names(self.cluster),
-            },
-        )
+        shape_name = None if self.shape is None else str(self.shape)
+        asked = as_roles(shape_name, bool(self.fit_intercept), by, as_names(self.cluster))
         asked.refuse_conflicts(objective)
         auto = asked.searches_shape(objective, by_default=False)
         features, categorical = (

@@ -172,8 +172,8 @@ def prepare_matrix(
     if shape.needs_own_summary:
         train = summarise_matrix(rows, shape, folds=objective.is_searched)
 
-    def rows_for(design: Design) -> TrainingRows:
-        scaled = shape.on_its_scale(dataclasses.replace(rows, levels=design.levels))
+    def rows_for(_: Design) -> TrainingRows:
+        scaled = shape.on_its_scale(rows)
         return HeldRows(scaled), lambda: scaled[:: len(rows) // 10_000 + 1]
 
     return prepare_summary(schema, train, objective, rows_for)

@@ -21,7 +21,7 @@ _LEADING = math.sqrt(0.5)  # a correlation that explains half of the variance
 
 def learn_design(schema: Schema, moments: Moments, similar_levels: str | None = None) -> Design:
     spread = moments.high - moments.low
-    if (faint := np.flatnonzero((spread > 0) & (spread < limits.SMALLEST_SPREAD))).size:
+    if (faint := ((spread > 0) & (spread < limits.SMALLEST_SPREAD)).nonzero()[0]).size:
         name = [*(term.name for term in schema.numbers), schema.target][faint[0]]
         raise InputError(f"column {quoted(name)} varies by less than 1e-140; rescale it")
     present = spread[FEATURES] >= 0
@@ -66,8 +66,9 @@ def _leading(moments: Moments) -> tuple[int, ...]:
 
 def _floor(shape: Shape, moments: Moments) -> float | None:
     """A target that comes near zero and never passes it is an amount or a count."""
-    stops_at_zero = 0 <= moments.low[TARGET] < math.sqrt(moments.target_variance())
-    return 0.0 if shape.is_automatic and not shape.log_target and stops_at_zero else None
+    if shape.log_target or not shape.is_automatic:
+        return None
+    return 0.0 if 0 <= moments.low[TARGET] < math.sqrt(moments.target_variance()) else None
 
 
 def _levels(
