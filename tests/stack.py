@@ -40,22 +40,29 @@ def mlflow_client(uri=None):
     return MlflowClient(uri, uri)
 
 
+def ask_prefect(method, url, body=None):
+    """Its server answers 503 while SQLite is locked, and its own client then asks again too."""
+    for _ in range(10):
+        answer = httpx.request(method, url, json=body, timeout=60)
+        if answer.status_code != 503:
+            break
+        time.sleep(0.5)
+    return answer.raise_for_status().json()
+
+
 def read_prefect(api, what, **body):
-    response = httpx.post(f"{api}/{what}/filter", json=body, timeout=30)
-    response.raise_for_status()
-    return response.json()
+    return ask_prefect("POST", f"{api}/{what}/filter", body)
 
 
 def start_run(api, deployment, **parameters):
     """Asks for a run of the deployment of this name, now. Gives its id."""
-    found = httpx.get(f"{api}/deployments/name/linreg-train/{deployment}", timeout=60).json()
+    found = ask_prefect("GET", f"{api}/deployments/name/linreg-train/{deployment}")
     body = {"state": {"type": "SCHEDULED"}, "parameters": parameters}
-    answer = httpx.post(f"{api}/deployments/{found['id']}/create_flow_run", json=body, timeout=60)
-    return answer.raise_for_status().json()["id"]
+    return ask_prefect("POST", f"{api}/deployments/{found['id']}/create_flow_run", body)["id"]
 
 
 def flow_run(api, run_id):
-    return httpx.get(f"{api}/flow_runs/{run_id}", timeout=60).json()
+    return ask_prefect("GET", f"{api}/flow_runs/{run_id}")
 
 
 def ended(api, run_id, attempts=1):
