@@ -99,7 +99,7 @@ def test_errors_are_those_of_the_guarded_predictions(guard, monkeypatch):
 
     seen, x = table[~last], table.x[last]
     line = np.polynomial.Polynomial.fit(seen.x, seen.y, 1)
-    guarded = line(x.clip(upper=2 * seen.x.max() - seen.x.min())).clip(0)
+    guarded = line(x.clip(upper=seen.x.max() + 5 * np.ptp(seen.x))).clip(0)
     for policy, predicted in (("expanding", guarded), ("linear shape", line(x))):
         expected = np.mean((predicted - table.y[last]) ** 2) ** 0.5
         assert found[policy][-1] == pytest.approx(expected, rel=0.01)

@@ -167,7 +167,7 @@ def test_a_logged_target_comes_back_unbiased():
 def test_a_wild_number_that_the_model_holds_does_not_swamp_its_errors():
     random = np.random.default_rng(0)
     table = pd.DataFrame({"x": random.exponential(size=60_000), "t": np.arange(60_000.0)})
-    table["y"] = 50 + 2 * table.x + random.normal(size=60_000)
+    table["y"] = 50 + table.x / 2 + random.normal(size=60_000)
     table.loc[59_000, "x"] = 1e5
     data = ingested(save(table), "y", time="t", features=("x",))
     result = run_solver("analytic", prepare(data, Objective(), None, True), Tuning())

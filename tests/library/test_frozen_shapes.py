@@ -54,6 +54,15 @@ def straight(table):
     return table.assign(y=3 * table.z + np.random.default_rng(len(table)).normal(size=len(table)))
 
 
+def centred(model):
+    """The coefficients with each curve's mean in the bias. Rounding can trade one for the other."""
+    estimates = model.estimates.copy()
+    for _, block in model.design.bases():
+        estimates[model.design.bias] += (mean := estimates[block].mean())
+        estimates[block] -= mean
+    return estimates
+
+
 def growing(table):
     return table.assign(y=np.exp(table.y / 3))
 
@@ -226,5 +235,5 @@ def test_neither_held_out_rows_nor_the_files_shape_the_model(rows):
         save(shuffled[start:end], f"cut/{at}.csv")
     assert first.shape.bases
     for other in (trained(save(spoilt, "spoilt.csv")), trained("cut")):
-        assert [each.axes for each in other.shape.bases] == [b.axes for b in first.shape.bases]
-        np.testing.assert_allclose(other.model.estimates, first.model.estimates, 1e-7, 1e-9)
+        assert other.shape == first.shape
+        np.testing.assert_allclose(centred(other.model), centred(first.model), 1e-7, 1e-9)
