@@ -17,8 +17,6 @@ _CACHED_CELLS = 16_000
 
 def strips(rows: int, columns: int) -> list[slice]:
     """Runs of a matrix's rows that stay in the cache. Temporaries of its whole size are dear."""
-    if 0 < rows * columns <= _CACHED_CELLS:
-        return [slice(0, rows)]
     step = max(4, _CACHED_CELLS // max(columns, 1))
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 

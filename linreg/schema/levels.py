@@ -165,3 +165,8 @@ def _order(levels: pa.Array) -> Codes:
     if len(text) and pc.all(pc.match_substring_regex(text, r"^-?\d+(\.\d+)?$")).as_py():
         keys = {"value": text.cast(pa.float64())} | keys
     return np.array(pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]), np.int32)
+
+
+def similar_groups(names: pa.Array) -> Indices:
+    """A group number for each level, shared by those that differ only by case or the like."""
+    return np.asarray(pc.dictionary_encode(fold(names)).indices, np.intp)

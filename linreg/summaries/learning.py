@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from linreg.base import limits
 from linreg.base.arrays import Floats
 from linreg.base.errors import InputError, quoted
-from linreg.schema.levels import sort_order
+from linreg.schema.levels import similar_groups, sort_order
 from linreg.summaries.layout import BIAS, FEATURES, TARGET
 from linreg.summaries.moments import Moments
-from linreg.terms.design import Design, similar_groups
+from linreg.terms.design import Design
 from linreg.terms.schema import Schema
 from linreg.terms.shape import Shape
 

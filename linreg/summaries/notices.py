@@ -7,10 +7,10 @@ import pyarrow as pa
 
 from linreg.base.errors import Caution, InputError, counted, listed, quoted
 from linreg.schema.guessing import MIXED
+from linreg.schema.levels import similar_groups
 from linreg.summaries.dataset import Dataset
 from linreg.summaries.moments import Moments
 from linreg.summaries.summary import Summary
-from linreg.terms.design import similar_groups
 from linreg.terms.nodes import Within
 from linreg.terms.schema import Schema
 

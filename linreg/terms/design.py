@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec import Struct
 
 from linreg.base import limits
@@ -398,8 +397,3 @@ class Design(Struct, dict=True):
                 if len(loads):
                     run += np.einsum("ij,ij->j", table.take(slots[plain:]), loads)
         return np.asarray(values)
-
-
-def similar_groups(names: pa.Array) -> Indices:
-    """A group number for each level, shared by those that differ only by case or the like."""
-    return np.asarray(pc.dictionary_encode(spelling.fold(names)).indices, np.intp)

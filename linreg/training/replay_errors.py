@@ -9,7 +9,6 @@ from linreg.base.arrays import Floats, Indices
 from linreg.base.parallel import checkpoint, ordered_map
 from linreg.model.response import Response
 from linreg.schema.chunk import PendingChunk
-from linreg.schema.columns import to_floats
 from linreg.summaries import sampling
 from linreg.summaries.errors import squared_error
 from linreg.summaries.layout import TARGET
@@ -95,5 +94,5 @@ class Scorer:
 
 def _places(batch: Batch, periods: Periods) -> Indices:
     """Each row's period, or -1 if it does not count."""
-    times = to_floats(batch.table[str(periods.schema.time)])
+    times = periods.schema.times(batch)
     return np.where(usable(batch.rows) & ~np.isnan(times), periods.place(times), -1)
